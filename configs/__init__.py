@@ -1,0 +1,1 @@
+"""Recipes, as absl flagfiles named NETWORK_RECIPE.cfg."""

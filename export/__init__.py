@@ -1,0 +1,1 @@
+"""The export stage: a trained run in, a checked file out."""

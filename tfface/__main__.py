@@ -1,0 +1,3 @@
+from tfface.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,71 @@
+"""Applies --config: a recipe that ships with tfface, or the user's own flagfile."""
+
+import re
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from tfface.cli.flags import Flags
+from tfface.errors import InputError
+from tfface.files import read_lines
+
+DEFAULT_RECIPE = "cpu"
+RECIPES = ("cpu", "paper", "demo")
+
+
+def declare_config(flags: Flags) -> None:
+    flags.value(
+        "config",
+        DEFAULT_RECIPE,
+        f"A recipe ({', '.join(RECIPES)}) or a flagfile. Other flags win over it; [values] here are its own.",
+    )
+
+
+def find_flag(arguments: Sequence[str], name: str) -> str | None:
+    """The last value given to a flag, before anything is parsed."""
+    value = None
+    for argument, following in zip(arguments, [*arguments[1:], None], strict=False):
+        flag, equals, attached = argument.partition("=")
+        if flag in (f"--{name}", f"-{name}"):
+            value = attached if equals else following
+    return value
+
+
+def _read_flagfile(path: Path) -> list[tuple[str, str]]:
+    """Returns (place, flag) for each flag. absl's own reader trips on a BOM and on trailing comments."""
+    found = []
+    for number, line in read_lines(path):
+        if text := re.sub(r"(^|\s)#.*", "", line).strip():
+            parts = re.fullmatch(r"""(--\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", text)
+            if not parts or re.search(r"\s--\w", parts[3] or ""):
+                raise InputError(f"{path}, line {number}: expected one --flag=value; got {text[:80]!r}")
+            found.append((f"{path}, line {number}: ", parts[1] if parts[3] is None else f"{parts[1]}={parts[3]}"))
+    return found
+
+
+def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[Path, ...]) -> None:
+    if config.lower() in RECIPES:
+        for network, prefix in prefixes.items():
+            with resources.as_file(resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg") as path:
+                flags.apply([flag.replace("--", f"--{prefix}", 1) for _, flag in _read_flagfile(path)])
+        return
+    path = (parents[-1].parent if parents else Path()) / Path(config).expanduser()
+    if not path.is_file():
+        raise InputError(f"--config={config} is neither a recipe ({', '.join(RECIPES)}) nor a file")
+    if path.resolve() in parents:
+        raise InputError(f"{path}: includes itself")
+    lines = _read_flagfile(path)
+    arguments = [flag for _, flag in lines]
+    _apply(flags, find_flag(arguments, "config") or DEFAULT_RECIPE, prefixes, (*parents, path.resolve()))
+    # One at a time, so that an error has its line; then together, so that a repeated flag keeps every value.
+    for place, flag in lines:
+        flags.apply([flag], place)
+    flags.apply(arguments)
+
+
+def apply_recipe(flags: Flags, arguments: Sequence[str], prefixes: dict[str, str]) -> None:
+    """Call before `flags.parse`, so that the command line wins wherever --config stands on it.
+
+    `prefixes` maps each network that the command trains to the prefix of its flags.
+    """
+    _apply(flags, find_flag(arguments, "config") or DEFAULT_RECIPE, prefixes, ())

@@ -1,0 +1,140 @@
+"""`tfface train augmenter` and `tfface train embedder`."""
+
+import logging
+from collections.abc import Sequence
+
+from tfface.cli.flags import Flags
+from tfface.cli.recipes import apply_recipe, declare_config
+from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
+from tfface.data.folders import check_folder
+from tfface.data.pairs import Pairs, read_pairs_in_folder, set_aside
+from tfface.errors import InputError, first_few, require_extra
+from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options
+from tfface.quiet import start_tensorflow
+from tfface.runs import Run
+from tfface.runtime.images import read_face
+from tfface.training.jobs import AugmenterJob, EmbedderJob
+
+log = logging.getLogger(__name__)
+
+
+def declare_embedder_inputs(flags: Flags, *, labeled_required: bool) -> None:
+    flags.path("labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True)
+    flags.path("unlabeled", "A folder of faces from where the model will serve.", repeats=True)
+    flags.path("augmenter", "A finished run of `tfface train augmenter`.")
+    flags.path("pairs", "Pairs to validate on, in LFW's format. Without them, people are set aside.")
+    flags.path("images", "The folder of the faces that --pairs names.")
+
+
+def check_embedder_inputs(flags: Flags) -> tuple[Run | None, Pairs | None]:
+    """The checks that take no time whatever the size of the data: returns --augmenter and --pairs."""
+    for folder in (*flags.labeled, *flags.unlabeled):
+        check_folder(folder)
+    augmenter = Run(flags.augmenter) if flags.augmenter else None
+    if augmenter and augmenter.info().kind != "augmenter":
+        raise InputError(f"{augmenter.path}: --augmenter needs an augmenter, and this is an {augmenter.info().kind}")
+    if bool(flags.pairs) != bool(flags.images):
+        raise InputError("--pairs and --images go together")
+    return augmenter, read_pairs_in_folder(flags.pairs, flags.images) if flags.pairs else None
+
+
+def split_validation(labeled: FaceSet, pairs: Pairs | None, holdout: float) -> tuple[FaceSet, Pairs | None]:
+    """Returns the faces to train on, and the user's pairs or else pairs of people set aside."""
+    if pairs is None:
+        labeled, pairs = set_aside(labeled, holdout)
+        if pairs:
+            log.info("Set %d people aside for validation", len(set(pairs.people)))
+        elif holdout:
+            log.warning("Too few people have two faces or more to set any aside: there is no validation")
+        return labeled, pairs
+    for path in pairs.images:
+        read_face(path, FACE_SIZE)
+    if seen := sorted(set(pairs.people) & set(labeled.people)):
+        log.warning("Scores will flatter the model: --pairs has people it trains on: %s", first_few(seen))
+    return labeled, pairs
+
+
+def embedder_job(
+    run: Run,
+    options: EmbedderOptions,
+    loop: LoopOptions,
+    labeled: FaceSet,
+    unlabeled: FaceSet | None,
+    augmenter: Run | None,
+    validation: Pairs | None,
+) -> EmbedderJob:
+    """Leaves out the inputs that no loss uses, and checks the rest."""
+    if options.consistency_weight and not (unlabeled and options.unlabeled_share):
+        raise InputError("--consistency_weight needs --unlabeled, and an --unlabeled_share above 0")
+    unlabeled = unlabeled if options.uses_unlabeled else None
+    job = EmbedderJob(run, options, loop, labeled, unlabeled, augmenter if options.augmented_share else None, validation)
+    job.batches(loop.replicas or 1)
+    run.check(job.plan())
+    return job
+
+
+def augmenter_job(
+    run: Run, options: AugmenterOptions, loop: LoopOptions, labeled: FaceSet, unlabeled: FaceSet
+) -> AugmenterJob:
+    job = AugmenterJob(run, options, loop, labeled, unlabeled)
+    job.batches(loop.replicas or 1)
+    run.check(job.plan())
+    return job
+
+
+def run_job(job: AugmenterJob | EmbedderJob) -> None:
+    if job.run.is_finished:
+        job.run.check(job.plan())
+        log.info("%s has already finished", job.run.path)
+        return
+    log.info("%s: %s", job.run.path, job.describe())
+    start_tensorflow()
+    from tfface.training.augmenter import train_augmenter
+    from tfface.training.embedder import train_embedder
+
+    if isinstance(job, AugmenterJob):
+        train_augmenter(job)
+    else:
+        train_embedder(job)
+
+
+def _parse(flags: Flags, arguments: Sequence[str], network: str, options: type[Options]) -> None:
+    flags.path("out", "The run's folder. The same command resumes it.", required=True)
+    declare_config(flags)
+    flags.options(options)
+    flags.options(LoopOptions)
+    apply_recipe(flags, arguments, {network: ""})
+    flags.parse(arguments)
+    require_extra("train", "Training")
+
+
+def augmenter(arguments: Sequence[str]) -> None:
+    flags = Flags(
+        "tfface train augmenter --labeled=DIR --unlabeled=DIR --out=RUN",
+        "Trains a network that gives clean faces the blur, colour and light of the unlabeled ones.",
+    )
+    flags.path("labeled", "A folder of clean faces. Who they are does not matter here.", required=True, repeats=True)
+    flags.path("unlabeled", "A folder of faces whose styles to learn.", required=True, repeats=True)
+    _parse(flags, arguments, "augmenter", AugmenterOptions)
+    options, loop = flags.read(AugmenterOptions), flags.read(LoopOptions)
+    for folder in (*flags.labeled, *flags.unlabeled):
+        check_folder(folder)
+    job = augmenter_job(Run(flags.out), options, loop, load_unlabeled(flags.labeled), load_unlabeled(flags.unlabeled))
+    run_job(job)
+    print(f"Trained {job.run.path}. Look at the sample sheets in {job.run.sheets}")
+
+
+def embedder(arguments: Sequence[str]) -> None:
+    flags = Flags(
+        "tfface train embedder --labeled=DIR [--unlabeled=DIR] [--augmenter=RUN] --out=RUN",
+        "Trains a face embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
+    )
+    declare_embedder_inputs(flags, labeled_required=True)
+    _parse(flags, arguments, "embedder", EmbedderOptions)
+    options, loop = flags.read(EmbedderOptions), flags.read(LoopOptions)
+    trained_augmenter, pairs = check_embedder_inputs(flags)
+    labeled, pairs = split_validation(load_labeled(flags.labeled), pairs, options.holdout)
+    unlabeled = load_unlabeled(flags.unlabeled) if flags.unlabeled else None
+    job = embedder_job(Run(flags.out), options, loop, labeled, unlabeled, trained_augmenter, pairs)
+    run_job(job)
+    print(f"Trained {job.run.path}. Next: tfface export --model={job.run.path} --out=embedder.tflite")

@@ -1,0 +1,133 @@
+"""Training batches, as pure functions of (seed, step, replica).
+
+Nothing is carried from one step to the next, so a resumed run sees exactly what it would have seen.
+Indices and noise are drawn for the whole step and then cut into each replica's part.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from tfface.data import transforms
+from tfface.data.faces import FaceSet
+from tfface.errors import InputError
+from tfface.options import STYLE_SIZE, AugmenterOptions, EmbedderOptions
+
+Batch: TypeAlias = dict[str, np.ndarray]
+Batches: TypeAlias = Callable[[int, int], Batch]
+Transform: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+_NOISE, _LABELED, _UNLABELED = range(3)
+
+
+class Shuffle:
+    """An endless order of `count` items: a new permutation of all of them for each epoch."""
+
+    def __init__(self, count: int, seed: int, stream: int) -> None:
+        self._count = count
+        self._epoch = functools.lru_cache(maxsize=2)(
+            lambda epoch: np.random.default_rng([seed, stream, epoch]).permutation(count)
+        )
+
+    def take(self, step: int, size: int) -> np.ndarray:
+        places = (divmod(position, self._count) for position in range(step * size, (step + 1) * size))
+        return np.array([self._epoch(epoch)[offset] for epoch, offset in places])
+
+
+class _Part:
+    """Makes one replica's share of each thing that a step draws."""
+
+    def __init__(self, seed: int, step: int, replica: int, replicas: int) -> None:
+        self._rng = np.random.default_rng([seed, _NOISE, step])
+        self._replica = replica
+        self._replicas = replicas
+
+    def _mine(self, rows: np.ndarray) -> np.ndarray:
+        return np.split(rows, self._replicas)[self._replica]
+
+    def styles(self, count: int) -> np.ndarray:
+        return self._mine(self._rng.standard_normal((count, STYLE_SIZE), np.float32))
+
+    def transform(self, images: list[np.ndarray], transform: Transform) -> np.ndarray:
+        noise = self._mine(self._rng.random((len(images) * self._replicas, transforms.NOISE_SIZE)))
+        return np.stack([transform(image, row) for image, row in zip(images, noise, strict=True)])
+
+    def faces(self, faces: FaceSet, indices: np.ndarray, transform: Transform) -> tuple[np.ndarray, list[int]]:
+        loaded = [faces.read(index) for index in self._mine(indices)]
+        return self.transform([pixels for pixels, _ in loaded], transform), [index for _, index in loaded]
+
+
+def _each_replica(batch_size: int, parts: int, reason: str) -> int:
+    if batch_size % parts:
+        raise InputError(f"batch_size must be a multiple of {parts} ({reason}); got {batch_size}")
+    return batch_size // parts
+
+
+class AugmenterBatches:
+    def __init__(
+        self, labeled: FaceSet, unlabeled: FaceSet, options: AugmenterOptions, seed: int, replicas: int
+    ) -> None:
+        self._seed, self._replicas = seed, replicas
+        self._count = replicas * _each_replica(options.batch_size, 2 * replicas, "two halves on each replica")
+        self._crop = functools.partial(transforms.random_crop, side=options.crop)
+        self._sources = {
+            "labeled": (labeled, Shuffle(len(labeled), seed, _LABELED)),
+            "unlabeled": (unlabeled, Shuffle(len(unlabeled), seed, _UNLABELED)),
+        }
+
+    def __call__(self, step: int, replica: int) -> Batch:
+        part = _Part(self._seed, step, replica, self._replicas)
+        batch = {"styles": part.styles(self._count), "prior": part.styles(self._count)}
+        for name, (faces, order) in self._sources.items():
+            batch[name], _ = part.faces(faces, order.take(step, self._count), self._crop)
+        return batch
+
+
+class EmbedderBatches:
+    def __init__(
+        self,
+        labeled: FaceSet,
+        unlabeled: FaceSet | None,
+        augments: bool,
+        options: EmbedderOptions,
+        seed: int,
+        replicas: int,
+    ) -> None:
+        self._labeled, self._unlabeled = labeled, unlabeled
+        self._seed, self._replicas = seed, replicas
+        self._perturbs = options.consistency_weight > 0
+        self._jitter = functools.partial(transforms.jitter, amount=options.jitter)
+        self._labeled_order = Shuffle(len(labeled), seed, _LABELED)
+        self._unlabeled_order = Shuffle(len(unlabeled or ()), seed, _UNLABELED)
+
+        # Shares become fixed counts on each replica, so that shapes are static. None rounds to nothing.
+        each = _each_replica(options.batch_size, replicas, "the number of replicas")
+        unlabeled_each = max(round(each * options.unlabeled_share), 1) if unlabeled else 0
+        augmented_each = max(round((each - unlabeled_each) * options.augmented_share), 1) if augments else 0
+        clean_each = each - unlabeled_each - augmented_each
+        if clean_each < 1:
+            raise InputError(
+                f"a replica's batch of {each} has no room for a labeled face that is not augmented; "
+                "raise batch_size, or lower unlabeled_share or augmented_share"
+            )
+        self._clean_count = clean_each * replicas
+        self._augmented_count = augmented_each * replicas
+        self._unlabeled_count = unlabeled_each * replicas
+
+    def __call__(self, step: int, replica: int) -> Batch:
+        part, batch = _Part(self._seed, step, replica, self._replicas), {}
+        indices = self._labeled_order.take(step, self._clean_count + self._augmented_count)
+        for name, chosen in zip(("clean", "augmented"), np.split(indices, [self._clean_count]), strict=True):
+            if len(chosen):
+                batch[name], read = part.faces(self._labeled, chosen, self._jitter)
+                batch[f"{name}_labels"] = self._labeled.labels[read]
+        if self._augmented_count:
+            batch["styles"] = part.styles(self._augmented_count)
+        if self._unlabeled:
+            chosen = self._unlabeled_order.take(step, self._unlabeled_count)
+            batch["unlabeled"], _ = part.faces(self._unlabeled, chosen, self._jitter)
+            if self._perturbs:
+                batch["perturbed"] = part.transform(list(batch["unlabeled"]), transforms.perturb)
+        return batch

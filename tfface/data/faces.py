@@ -1,0 +1,127 @@
+"""Sets of face files for training, with or without identities."""
+
+import hashlib
+import logging
+import os
+import threading
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfface.data.folders import list_images
+from tfface.errors import InputError, first_few
+from tfface.options import FACE_SIZE
+from tfface.runtime.images import read_face
+
+log = logging.getLogger(__name__)
+
+_CHECKED_UP_FRONT = 2000
+_MOST_STAND_INS = 100
+
+
+class FaceSet:
+    """Image files, and for labeled sets each one's index into `people`.
+
+    Files are decoded as they are needed, so a large set starts at once. One that cannot be read is
+    named in the log, kept in `unreadable`, and replaced by another face with that face's own label.
+    """
+
+    def __init__(self, paths: Sequence[str], names: Sequence[str], identities: Sequence[str] = ()) -> None:
+        self.paths = paths
+        self.names = names
+        self.people = sorted(set(identities))
+        label_of = {person: label for label, person in enumerate(self.people)}
+        self.labels = np.array([label_of[person] for person in identities], np.int32)
+        self.unreadable: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def subset(self, indices: Sequence[int]) -> "FaceSet":
+        """The given faces of a labeled set, sharing its record of unreadable files."""
+        chosen = FaceSet(
+            [self.paths[i] for i in indices],
+            [self.names[i] for i in indices],
+            [self.people[self.labels[i]] for i in indices],
+        )
+        chosen.unreadable = self.unreadable
+        return chosen
+
+    def fingerprint(self) -> str:
+        """Tells sets apart by their files' names, so that the folder itself may move."""
+        digest = hashlib.sha256(os.fsencode("\0".join(self.names))).hexdigest()[:12]
+        return f"{len(self):,} images ({digest})"
+
+    def try_read(self, index: int) -> np.ndarray | None:
+        path = self.paths[index]
+        try:
+            return read_face(path, FACE_SIZE)
+        except InputError as error:
+            with self._lock:
+                if path not in self.unreadable:
+                    self.unreadable[path] = str(error)
+                    log.warning("Skipping %s", error)
+            return None
+
+    def read(self, index: int) -> tuple[np.ndarray, int]:
+        """Returns the pixels, and the index of the file that they really came from."""
+        pixels = self.try_read(index)
+        if pixels is not None:
+            return pixels, index
+        for stand_in in np.random.default_rng(index).integers(len(self), size=_MOST_STAND_INS):
+            if (pixels := self.try_read(stand_in)) is not None:
+                return pixels, int(stand_in)
+        raise InputError(f"the training images can no longer be read: {self.unreadable[self.paths[index]]}")
+
+    def check(self, source: object) -> None:
+        """Reads a spread of the files, and refuses a set that is mostly unusable, such as raw photos."""
+        sample = range(0, len(self), -(-len(self) // _CHECKED_UP_FRONT))
+        quick, faults = sample[:: -(-len(sample) // 32)], []
+        for index in quick:
+            try:
+                read_face(self.paths[index], FACE_SIZE)
+            except InputError as error:
+                faults.append(error)
+        if 2 * len(faults) > len(quick):
+            raise InputError(f"{source}: {len(faults)} of {len(quick)} images tried are unusable. {faults[0]}")
+        for index in sample:
+            self.try_read(index)
+
+
+def _files(roots: Sequence[Path]) -> list[tuple[str, str]]:
+    return [(os.path.join(root, name), name) for root in roots for name in list_images(root)]
+
+
+def load_unlabeled(roots: Sequence[Path]) -> FaceSet:
+    """Every image under the folders, at any depth."""
+    paths, names = zip(*_files(roots), strict=True)
+    faces = FaceSet(paths, names)
+    faces.check(first_few(roots))
+    return faces
+
+
+def identity_of(name: str) -> str:
+    """The first folder of a relative path. macOS stores accents decomposed, so they are composed here."""
+    return unicodedata.normalize("NFC", name.partition("/")[0])
+
+
+def load_labeled(roots: Sequence[Path]) -> FaceSet:
+    """Each folder directly inside a root is one person. Equal names in several roots are the same person."""
+    source, files = first_few(roots), _files(roots)
+    loose = [name for _, name in files if "/" not in name]
+    files = [(path, name) for path, name in files if "/" in name]
+    faces = FaceSet([p for p, _ in files], [n for _, n in files], [identity_of(n) for _, n in files])
+    if len(faces.people) < 2:
+        raise InputError(
+            f"{source}: labeled faces go in one folder a person, as in PERSON/1.jpg, "
+            f"for at least two people; found {len(faces.people)}"
+        )
+    if loose:
+        log.warning("%s: ignoring images that are in no person's folder: %s", source, first_few(loose))
+    if all(name.count("/") > 1 for name in faces.names):
+        log.warning("%s: all images lie deeper than PERSON/; the people are %s", source, first_few(faces.people))
+    faces.check(source)
+    return faces

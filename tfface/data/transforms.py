@@ -1,0 +1,49 @@
+"""Hand-written changes to a face. Each takes its randomness as `noise`, uniform in 0 to 1."""
+
+import math
+
+import cv2
+import numpy as np
+
+NOISE_SIZE = 10
+
+
+def _warp(pixels: np.ndarray, shift: np.ndarray, zoom: float = 1.0, radians: float = 0.0) -> np.ndarray:
+    side = len(pixels)
+    matrix = cv2.getRotationMatrix2D(((side - 1) / 2, (side - 1) / 2), math.degrees(radians), zoom)
+    matrix[:, 2] += shift * side
+    return cv2.warpAffine(pixels, matrix, (side, side), borderMode=cv2.BORDER_REPLICATE)
+
+
+def mirror(pixels: np.ndarray, noise: float) -> np.ndarray:
+    return cv2.flip(pixels, 1) if noise < 0.5 else pixels
+
+
+def jitter(pixels: np.ndarray, noise: np.ndarray, amount: float) -> np.ndarray:
+    """Mirrors half of the faces, and imitates imperfect alignment."""
+    pixels = mirror(pixels, noise[0])
+    if not amount:
+        return pixels
+    signed = (2 * noise - 1) * amount
+    # A zoom or turn of 2 * amount moves the border, half a side from the centre, by `amount`.
+    return _warp(pixels, signed[1:3], math.exp(2 * signed[3]), 2 * signed[4])
+
+
+def random_crop(pixels: np.ndarray, noise: np.ndarray, side: int) -> np.ndarray:
+    top, left = (noise[1:3] * (len(pixels) - side + 1)).astype(int)
+    return mirror(pixels[top : top + side, left : left + side], noise[0])
+
+
+def perturb(pixels: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A in equation 4: a shift, and each with probability 0.5 a flip, a loss of resolution, an occlusion."""
+    side = len(pixels)
+    pixels = _warp(mirror(pixels, noise[0]), (2 * noise[1:3] - 1) * 0.1)
+    if noise[3] < 0.5:
+        small = round(side * (0.25 + 0.75 * noise[4]))
+        pixels = cv2.resize(cv2.resize(pixels, (small, small), interpolation=cv2.INTER_AREA), (side, side))
+    if noise[5] < 0.5:
+        area, aspect = (0.05 + 0.2 * noise[6]) * side**2, 2 ** (2 * noise[7] - 1)
+        height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        top, left = int(noise[8] * (side - height + 1)), int(noise[9] * (side - width + 1))
+        pixels[top : top + height, left : left + width] = 0
+    return pixels

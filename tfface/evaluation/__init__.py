@@ -1,0 +1,1 @@
+"""Protocols, metrics and plots, on NumPy arrays."""

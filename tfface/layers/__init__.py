@@ -1,0 +1,16 @@
+"""Custom layers, written in `keras.ops`."""
+
+from tfface.layers.convolution import ConvUnit, PairedConv, ReflectedConv
+from tfface.layers.margin import MarginHead
+from tfface.layers.norms import AdaIN, BatchNorm, InstanceNorm, LayerNorm
+
+__all__ = [
+    "AdaIN",
+    "BatchNorm",
+    "ConvUnit",
+    "InstanceNorm",
+    "LayerNorm",
+    "MarginHead",
+    "PairedConv",
+    "ReflectedConv",
+]

@@ -1,0 +1,1 @@
+"""Training methods: their networks, their losses, and which weights each loss moves."""

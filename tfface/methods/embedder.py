@@ -1,0 +1,92 @@
+"""Trains the embedder: Shi and Jain's equations 1 to 5."""
+
+import keras
+from keras import ops
+
+from tfface.layers import MarginHead
+from tfface.layers.base import Tensor, unit_vectors
+from tfface.methods.base import Objective, RateSchedule, log_loss
+from tfface.models import Generator, VectorDiscriminator, build_backbone
+from tfface.options import EmbedderOptions
+
+DISCRIMINATOR_RATE = 1e-4
+MOMENTUM = 0.9
+
+
+class EmbedderMethod:
+    """A batch has `clean` pixels and their `clean_labels`, and may have:
+
+    - `augmented`, `augmented_labels` and `styles`: labeled faces for the frozen augmenter to restyle;
+    - `unlabeled`, and for consistency `perturbed`, the same faces changed by hand-written code.
+    """
+
+    def __init__(
+        self, options: EmbedderOptions, classes: int, has_unlabeled: bool, augmenter: Generator | None = None
+    ) -> None:
+        self.options = options
+        self.augmenter = augmenter
+        self.product = self.backbone = build_backbone(
+            options.backbone, options.embedding_size, options.sync_batch_norm
+        )
+        self.head = MarginHead(classes, options.scale, options.margin, options.loss)
+        self.head.build((None, options.embedding_size))
+        self.schedule = RateSchedule(options.learning_rate, options.steps, options.rate_drops, options.warmup)
+        self.optimizer = keras.optimizers.SGD(self.schedule, momentum=MOMENTUM)
+        self.objectives = {
+            "embedder": Objective((self.backbone, self.head), self.optimizer, options.weight_decay)
+        }
+        if has_unlabeled and options.alignment_weight:
+            self.discriminator = VectorDiscriminator(256)
+            self.discriminator(ops.zeros((1, options.embedding_size)))
+            self.objectives["discriminator"] = Objective(
+                (self.discriminator,), keras.optimizers.Adam(DISCRIMINATOR_RATE)
+            )
+
+    def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        features = self._embed(batch)
+        losses = {"identity": self._identity_loss(features, batch)}
+        if "discriminator" in self.objectives:
+            losses |= self._alignment_losses(features["clean"], features["unlabeled"])
+        if "perturbed" in features:
+            # Equation 4.
+            distances = ops.sum(ops.square(features["unlabeled"] - features["perturbed"]), axis=1)
+            losses["consistency"] = ops.mean(distances)
+        # Equation 5.
+        losses["embedder"] = (
+            losses["identity"]
+            + self.options.alignment_weight * losses.get("adversarial", 0.0)
+            + self.options.consistency_weight * losses.get("consistency", 0.0)
+        )
+        return losses
+
+    def _embed(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Unit embeddings of each part, from one pass, so that batch norm sees all domains at once."""
+        names = [name for name in ("clean", "augmented", "unlabeled", "perturbed") if name in batch]
+        parts = {name: ops.cast(batch[name], "float32") for name in names}
+        if self.augmenter is not None and "augmented" in parts:
+            parts["augmented"] = ops.stop_gradient(self.augmenter([parts["augmented"], batch["styles"]]))
+        embeddings = unit_vectors(self.backbone(ops.concatenate(list(parts.values())), training=True))
+        features, start = {}, 0
+        for name in names:
+            stop = start + batch[name].shape[0]
+            features[name], start = embeddings[start:stop], stop
+        return features
+
+    def _identity_loss(self, features: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
+        """Equation 1, over clean and augmented faces alike."""
+        names = [name for name in ("clean", "augmented") if name in features]
+        labels = ops.concatenate([batch[f"{name}_labels"] for name in names])
+        logits = self.head(
+            ops.concatenate([features[name] for name in names]),
+            labels,
+            margin_share=self.schedule.warmth(self.optimizer.iterations),
+        )
+        return ops.mean(ops.sparse_categorical_crossentropy(labels, logits, from_logits=True))
+
+    def _alignment_losses(self, clean: Tensor, unlabeled: Tensor) -> dict[str, Tensor]:
+        """Equations 2 and 3. Augmented faces belong to neither domain, and stay out."""
+        on_labeled, on_unlabeled = self.discriminator(clean), self.discriminator(unlabeled)
+        return {
+            "discriminator": log_loss(on_labeled, 0) + log_loss(on_unlabeled, 1),
+            "adversarial": log_loss(on_labeled, 1) + log_loss(on_unlabeled, 0),
+        }

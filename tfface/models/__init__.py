@@ -1,0 +1,23 @@
+"""Subclassed Keras models. Importing this package lets `keras.saving.load_model` open them.
+
+Those that take images take RGB values from 0 to 255, and normalise inside.
+"""
+
+from tfface.models.augmenter import Generator, StyleEncoder, StyleMLP
+from tfface.models.backbones import build_backbone
+from tfface.models.discriminators import ImageDiscriminator, VectorDiscriminator
+from tfface.models.edge import EdgeNet
+from tfface.models.iresnet import IResNet
+from tfface.models.mobilefacenet import MobileFaceNet
+
+__all__ = [
+    "EdgeNet",
+    "Generator",
+    "IResNet",
+    "ImageDiscriminator",
+    "MobileFaceNet",
+    "StyleEncoder",
+    "StyleMLP",
+    "VectorDiscriminator",
+    "build_backbone",
+]

@@ -1,0 +1,92 @@
+"""The augmentation network of Shi and Jain's appendix D."""
+
+from functools import partial
+from typing import Any
+
+import keras
+from keras import ops
+
+from tfface.layers import AdaIN, InstanceNorm, LayerNorm, ReflectedConv
+from tfface.layers.base import PIXEL_MIDPOINT, Tensor, centre_pixels, serializable
+from tfface.options import STYLE_SIZE
+
+WIDTH = 32
+
+
+def downsampling_trunk(activation: Any) -> list[keras.Layer]:
+    """c5s1-32, c3s2-64, c3s2-128, which the style encoder and the image discriminator both are."""
+    return [
+        ReflectedConv(filters, size, strides=stride, activation=activation, kernel_initializer="he_normal")
+        for filters, size, stride in ((32, 5, 1), (64, 3, 2), (128, 3, 2))
+    ]
+
+
+@serializable
+class StyleMLP(keras.Model):
+    """Turns style codes into AdaIN's (scales, shifts), which start near (1, 0)."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.hidden = [keras.layers.Dense(128, "relu", kernel_initializer="he_normal") for _ in range(2)]
+        self.last = keras.layers.Dense(2 * WIDTH, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
+
+    def call(self, styles: Tensor) -> tuple[Tensor, Tensor]:
+        for layer in self.hidden:
+            styles = layer(styles)
+        parameters = self.last(styles)
+        return 1 + parameters[:, :WIDTH], parameters[:, WIDTH:]
+
+
+@serializable
+class Generator(keras.Model):
+    """G: takes [pixels, style codes] and returns pixels of the same size, from 0 to 255.
+
+    Without `multi_mode` the code has no effect (Table 7 a). With `downsample` the four middle
+    layers halve the size twice and then restore it (Table 7 e).
+    """
+
+    def __init__(self, multi_mode: bool = True, downsample: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.multi_mode = multi_mode
+        self.downsample = downsample
+        conv = partial(ReflectedConv, WIDTH, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
+        dilation = 1 if downsample else 2
+        # Instance norm cancels a bias, so the layers before one have none.
+        inward = partial(conv, 3, strides=2 if downsample else 1, dilation_rate=dilation, use_bias=False)
+        self.opening = [conv(5, use_bias=False), inward()]
+        self.instance_norms = [InstanceNorm(), InstanceNorm()]
+        self.styled = inward()
+        self.style_mlp = StyleMLP()
+        self.adain = AdaIN()
+        self.closing = [conv(3, dilation_rate=dilation) for _ in range(2)]
+        self.layer_norms = [LayerNorm(), LayerNorm()]
+        self.to_rgb = ReflectedConv(3, 5, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        pixels, styles = inputs
+        x = centre_pixels(ops.cast(pixels, self.compute_dtype))
+        for conv, norm in zip(self.opening, self.instance_norms, strict=True):
+            x = ops.relu(norm(conv(x)))
+        scale, shift = self.style_mlp(styles if self.multi_mode else styles * 0)
+        x = ops.relu(self.adain(self.styled(x), scale, shift))
+        for conv, norm in zip(self.closing, self.layer_norms, strict=True):
+            if self.downsample:
+                x = ops.image.resize(x, (2 * x.shape[1], 2 * x.shape[2]), "nearest")
+            x = ops.relu(norm(conv(x)))
+        return (ops.tanh(ops.cast(self.to_rgb(x), "float32")) + 1) * PIXEL_MIDPOINT
+
+
+@serializable
+class StyleEncoder(keras.Model):
+    """E_z: the style code of each image."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.trunk = downsampling_trunk("relu")
+        self.last = keras.layers.Dense(STYLE_SIZE)
+
+    def call(self, pixels: Tensor) -> Tensor:
+        x = centre_pixels(ops.cast(pixels, self.compute_dtype))
+        for layer in self.trunk:
+            x = layer(x)
+        return self.last(ops.mean(x, axis=(1, 2)))

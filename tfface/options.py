@@ -1,0 +1,129 @@
+"""Every training option, declared once. The defaults are the paper's; recipes change them."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tfface.errors import InputError
+
+FACE_SIZE = 112
+STYLE_SIZE = 8
+BACKBONES = ("edge", "mobilefacenet", "mbf", "iresnet18", "iresnet34", "iresnet50", "iresnet100")
+
+
+def option(
+    default: Any,
+    description: str,
+    *,
+    within: tuple[float, float] = (0, math.inf),
+    choices: tuple[str, ...] = (),
+    shapes_weights: bool = True,
+) -> Any:
+    """Declares a field that becomes a flag. A run resumes only if those that shape weights are unchanged."""
+    metadata = {"help": description, "within": within, "choices": choices, "shapes_weights": shapes_weights}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+_POSITIVE = (1, math.inf)
+_SHARE = (0, 1)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checks each field against its declaration."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            choices, (low, high) = field.metadata["choices"], field.metadata["within"]
+            if choices and value not in choices:
+                raise InputError(f"{field.name} must be one of {', '.join(choices)}; got {value}")
+            for number in value if isinstance(value, tuple) else [value]:
+                if isinstance(number, int | float) and not (low <= number <= high and number < math.inf):
+                    rule = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                    raise InputError(f"{field.name} must be {rule}; got {number}")
+
+
+@dataclass(frozen=True)
+class LoopOptions(Options):
+    """How the loop runs, whatever the method."""
+
+    seed: int = option(0, "Seed of the first weights, the data order and all noise.", within=(0, 2**31 - 1))
+    replicas: int = option(
+        0, "Devices to train on. 0 is all GPUs, or else the CPU.", within=(0, 64), shapes_weights=False
+    )
+    reports: int = option(
+        20, "How many times a run validates or draws a sheet.", within=_POSITIVE, shapes_weights=False
+    )
+    checkpoint_seconds: float = option(120.0, "Seconds between checkpoints.", shapes_weights=False)
+
+
+@dataclass(frozen=True)
+class AugmenterOptions(Options):
+    """Section 4.1 and appendix D of Shi and Jain."""
+
+    steps: int = option(160_000, "Training steps.", within=_POSITIVE)
+    batch_size: int = option(8, "Images a step over all replicas; half are unlabeled.", within=(2, 65_536))
+    learning_rate: float = option(1e-4, "Adam's learning rate.")
+    rate_drops: tuple[float, ...] = option(
+        (0.5,), "Shares of the run at which the rate falls tenfold. Empty is a cosine decay.", within=_SHARE
+    )
+    crop: int = option(FACE_SIZE, "Side of the random crops to train on.", within=(16, FACE_SIZE))
+    image_weight: float = option(1.0, "Weight of the image adversarial loss (equation 7).")
+    reconstruction_weight: float = option(10.0, "Weight of the reconstruction loss (equation 8).")
+    style_weight: float = option(1.0, "Weight of the style adversarial loss (equation 10).")
+    multi_mode: bool = option(True, "Use a style code. Without one, equations 8 to 10 are off.")
+    downsample: bool = option(False, "Use MUNIT's encoder-decoder generator, as in Table 7 (e).")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.image_weight or self.reconstructs):
+            raise InputError("no loss would train the generator: raise image_weight or reconstruction_weight")
+        if self.downsample and self.crop % 4:
+            raise InputError(f"with downsample, crop must be a multiple of 4; got {self.crop}")
+
+    @property
+    def reconstructs(self) -> bool:
+        return self.multi_mode and self.reconstruction_weight > 0
+
+    @property
+    def matches_prior(self) -> bool:
+        return self.multi_mode and self.style_weight > 0
+
+
+@dataclass(frozen=True)
+class EmbedderOptions(Options):
+    """Section 4.1 of Shi and Jain."""
+
+    steps: int = option(150_000, "Training steps.", within=_POSITIVE)
+    batch_size: int = option(256, "Images a step over all replicas, unlabeled too.", within=(2, 65_536))
+    backbone: str = option("iresnet50", "The network.", choices=BACKBONES)
+    embedding_size: int = option(512, "Length of an embedding.", within=(2, 4096))
+    loss: str = option("cosface", "Where the margin goes: cosine or angle.", choices=("cosface", "arcface"))
+    scale: float = option(30.0, "The logits' scale s (equation 1).", within=(1, 1000))
+    margin: float = option(0.5, "The margin m (equation 1).", within=_SHARE)
+    learning_rate: float = option(0.1, "SGD's learning rate.")
+    rate_drops: tuple[float, ...] = option(
+        (0.5, 0.75, 0.9),
+        "Shares of the run at which the rate falls tenfold. Empty is a cosine decay.",
+        within=_SHARE,
+    )
+    warmup: float = option(0.0, "Share of the run over which rate and margin rise from 0.", within=_SHARE)
+    weight_decay: float = option(5e-4, "Decay added to the gradient.")
+    jitter: float = option(
+        0.0, "Largest random shift, zoom and turn of a face, as a share of its side.", within=(0, 0.5)
+    )
+    unlabeled_share: float = option(0.25, "Share of a batch that is unlabeled.", within=(0, 0.9))
+    alignment_weight: float = option(0.01, "Weight of domain alignment, DA (equation 3).")
+    consistency_weight: float = option(0.0, "Weight of consistency regularisation, CR (equation 4).")
+    augmented_share: float = option(0.2, "Share of labeled faces that the augmenter restyles.", within=_SHARE)
+    sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
+    holdout: float = option(0.1, "Without --pairs, the share of people to validate on.", within=(0, 0.5))
+    far: float = option(
+        1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5), shapes_weights=False
+    )
+
+    @property
+    def uses_unlabeled(self) -> bool:
+        return self.unlabeled_share > 0 and (self.alignment_weight > 0 or self.consistency_weight > 0)

@@ -1,0 +1,128 @@
+"""A RUN: the folder that one training writes. Reading one needs no TensorFlow."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfface.errors import InputError
+from tfface.files import atomic, check_version, read_lines, write_json
+from tfface.options import Options
+from tfface.runtime.metadata import ModelInfo
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+def _as_flag(name: str, value: object) -> str:
+    return f"--{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunPlan:
+    """Everything that decides a run's weights: the method, its options, and fingerprints of its data."""
+
+    kind: str
+    options: tuple[Options, ...]
+    data: dict[str, str | None]
+
+    def _values(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+        return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
+
+    def settings(self) -> dict[str, Any]:
+        options = {field.name: value for field, value in self._values() if field.metadata["shapes_weights"]}
+        # Through JSON, so that tuples compare equal to the lists that were stored.
+        return json.loads(json.dumps({"kind": self.kind, **options, **self.data}))
+
+    def flagfile(self) -> str:
+        return "".join(_as_flag(field.name, value) + "\n" for field, value in self._values())
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoint.npz"
+        self.logs = path / "logs"
+        self.sheets = path / "sheets"
+        self.model = path / "model.keras"
+        self._settings = path / "run.json"
+        # Written last, so it marks the run as finished.
+        self._info = path / "model.json"
+
+    @property
+    def is_finished(self) -> bool:
+        return self._info.exists()
+
+    def info(self) -> ModelInfo:
+        if self.is_finished:
+            return ModelInfo.from_json(self._info.read_bytes(), self._info)
+        if self._settings.exists():
+            raise InputError(f"{self.path}: has not finished training; run its command again to resume")
+        inside = [str(found.parent) for found in sorted(self.path.glob(f"*/{self._info.name}"))]
+        hint = f"; did you mean {' or '.join(inside)}?" if inside else ""
+        raise InputError(f"{self.path}: {'is not a tfface run' if self.path.exists() else 'no such run'}{hint}")
+
+    def finish(self, info: ModelInfo) -> None:
+        with atomic(self._info) as draft:
+            draft.write_text(info.to_json() + "\n", encoding="utf-8")
+
+    def check(self, plan: RunPlan) -> None:
+        """Raises unless the folder is new, or holds this very run. Data that `plan` leaves out is not compared."""
+        if not self._settings.exists():
+            if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
+                raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
+            return
+        try:
+            stored = json.loads(self._settings.read_bytes())
+            version, settings = stored["format_version"], dict(stored["settings"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._settings}: is damaged ({error})") from error
+        check_version(self._settings, version, FORMAT_VERSION)
+        if settings.get("kind") != plan.kind:
+            raise InputError(f"{self.path}: holds a run of the {settings.get('kind')}; choose another --out")
+        changes = [
+            f"{name} was {settings.get(name)} and is now {value}"
+            for name, value in plan.settings().items()
+            if settings.get(name) != value
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path}: holds another run: {'; '.join(changes)}. "
+                "Repeat its command to resume it, or choose another --out"
+            )
+
+    @contextlib.contextmanager
+    def claim(self, plan: RunPlan, *unreadable: dict[str, str]) -> Iterator[None]:
+        """Starts or resumes the run, and keeps other processes out of the folder meanwhile.
+
+        However the block ends, the messages that `unreadable` holds by then are recorded.
+        """
+        import filelock
+
+        self.check(plan)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise InputError(f"{self.path}: another process is training in this folder") from error
+        with held:
+            for leftover in self.path.glob(".*.draft.*"):
+                leftover.unlink()
+            write_json(self._settings, {"format_version": FORMAT_VERSION, "settings": plan.settings()})
+            (self.path / "flags.cfg").write_text(plan.flagfile(), encoding="utf-8")
+            try:
+                yield
+            finally:
+                self._record_unreadable([fault for faults in unreadable for fault in list(faults.values())])
+
+    def _record_unreadable(self, faults: list[str]) -> None:
+        """Adds to the list of skipped images, which outlives a resume, and says how long it is."""
+        listing = self.path / "unreadable.txt"
+        earlier = [line for _, line in read_lines(listing)] if listing.exists() else []
+        if lines := sorted({*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}):
+            listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            log.warning("Skipped %d unusable image(s), listed in %s", len(lines), listing)

@@ -1,0 +1,1 @@
+"""What a deployed program imports. Nothing here needs TensorFlow to load."""

@@ -1,0 +1,83 @@
+"""The one reader of face crops. Training, evaluation and devices all get their pixels here."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tfface.errors import InputError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm"})
+FORMAT_NAMES = "JPEG, PNG, WebP, BMP or PGM"
+MAX_PIXELS = 64_000_000
+# Stretching by a tenth is within what a face's pose does anyway.
+MAX_ASPECT = 1.1
+
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM")
+
+
+def _check_shape(name: object, width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise InputError(f"{name}: is {width}x{height}; a face may have from 1 to {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise InputError(
+            f"{name}: is {width}x{height}, too far from square for a face crop; "
+            "align the photo first (docs/data.md, Alignment)"
+        )
+
+
+def _decode(path: Path) -> np.ndarray:
+    with Image.open(path, formats=_PILLOW_FORMATS) as image:
+        _check_shape(path, *image.size)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            # Pillow would clip 16-bit grey at 255. It keeps the high byte of 16-bit colour, so do the same.
+            grey = (np.asarray(image) >> 8).astype(np.uint8)
+            return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+        if image.mode == "F":
+            raise InputError(f"{path}: holds floating-point pixels; save it as {FORMAT_NAMES}")
+        image.info.pop("transparency", None)
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
+    if pixels.shape[:2] == (size, size):
+        return pixels
+    method = cv2.INTER_AREA if min(pixels.shape[:2]) > size else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (size, size), interpolation=method)
+
+
+def read_face(path: str | os.PathLike[str], size: int) -> np.ndarray:
+    """Returns a square crop as (size, size, 3) RGB uint8, or raises InputError with the file and cause."""
+    try:
+        return _resize(_decode(Path(path)), size)
+    except InputError:
+        raise
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path}: is empty, damaged, or not {FORMAT_NAMES}") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
+
+
+def as_face(image: np.ndarray | str | os.PathLike[str], size: int) -> np.ndarray:
+    """Like `read_face`, for a path or an RGB uint8 array."""
+    if isinstance(image, str | os.PathLike):
+        return read_face(image, size)
+    pixels = np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+        raise InputError(
+            f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} of shape {pixels.shape}"
+        )
+    _check_shape("an image array", pixels.shape[1], pixels.shape[0])
+    return _resize(pixels, size)
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def to_uint8(pixels: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(pixels), 0, 255).astype(np.uint8)

@@ -1,0 +1,43 @@
+"""What a finished model says about itself, in a run's model.json and inside every exported file."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfface.errors import InputError
+from tfface.files import check_version
+
+FORMAT_VERSION = 1
+METADATA_KEY = "tfface"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    #: "embedder" or "augmenter".
+    kind: str
+    #: A digest of the trained weights, which all exports of one run share.
+    model_id: str
+    input_size: int
+    embedding_size: int | None = None
+    #: Faces with a cosine above `threshold` match. At most `far` of the validation impostors did.
+    threshold: float | None = None
+    far: float | None = None
+    precision: str = "fp32"
+    #: "rgb" is NHWC from 0 to 255. "insightface" is NCHW from -1 to 1.
+    convention: str = "rgb"
+    format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes | None, source: Path) -> "ModelInfo":
+        if text is None:
+            raise InputError(f"{source}: has no tfface metadata; make the file with `tfface export`")
+        try:
+            fields = json.loads(text)
+            check_version(source, fields["format_version"], FORMAT_VERSION)
+            return cls(**fields)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{source}: its tfface metadata is damaged ({error})") from error

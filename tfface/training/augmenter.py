@@ -1,0 +1,50 @@
+"""An augmenter's run, from first weights to finished model."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfface.data.faces import FaceSet
+from tfface.evaluation.plots import tile
+from tfface.methods.augmenter import AugmenterMethod
+from tfface.models.storage import save_product
+from tfface.options import STYLE_SIZE
+from tfface.runtime.images import to_uint8, write_image
+from tfface.training.jobs import AugmenterJob
+from tfface.training.loop import train
+from tfface.training.strategy import make_strategy
+
+SHEET_FACES = 6
+SHEET_STYLES = 9
+
+
+def _spread(faces: FaceSet, count: int) -> np.ndarray:
+    return np.stack([faces.read(index)[0] for index in np.linspace(0, len(faces) - 1, count, dtype=int)])
+
+
+def draw_sheet(generator: keras.Model, labeled: FaceSet, unlabeled: FaceSet) -> np.ndarray:
+    """Each row is a labeled face, then that face in each column's style. The last is real unlabeled faces."""
+    styles = np.random.default_rng(0).standard_normal((SHEET_STYLES, STYLE_SIZE), np.float32)
+    rows = []
+    for face in _spread(labeled, SHEET_FACES):
+        copies = np.repeat(face[None], SHEET_STYLES, axis=0).astype(np.float32)
+        rows.append([face, *to_uint8(generator([copies, styles]).numpy())])
+    return tile(np.array([*rows, _spread(unlabeled, SHEET_STYLES + 1)]))
+
+
+def train_augmenter(job: AugmenterJob) -> None:
+    strategy = make_strategy(job.loop.replicas)
+    batches = job.batches(strategy.num_replicas_in_sync)
+    keras.utils.set_random_seed(job.loop.seed)
+    with strategy.scope():
+        method = AugmenterMethod(job.options)
+
+    def report(step: int) -> dict[str, float]:
+        sheet = draw_sheet(method.generator, job.labeled, job.unlabeled)
+        write_image(job.run.sheets / f"step-{step:07d}.png", sheet)
+        tf.summary.image("sheet", sheet[None], step)
+        return {}
+
+    with job.run.claim(job.plan(), job.labeled.unreadable, job.unlabeled.unreadable):
+        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
+        job.run.finish(save_product(method.product, job.run.model))

@@ -1,0 +1,49 @@
+"""A checkpoint is one .npz of every weight and optimizer slot that training changes, and the step."""
+
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from tfface.errors import InputError
+from tfface.files import atomic, check_version
+from tfface.methods.base import Method
+
+FORMAT_VERSION = 1
+
+
+def state_of(method: Method) -> dict[str, keras.Variable]:
+    """Names each variable by its place, since Keras's own names depend on what else the process built."""
+    state = {}
+    for name, objective in method.objectives.items():
+        owners = {**dict(enumerate(objective.networks)), "optimizer": objective.optimizer}
+        for owner_name, owner in owners.items():
+            state |= {f"{name}/{owner_name}/{i}": variable for i, variable in enumerate(owner.variables)}
+    return state
+
+
+def save_checkpoint(path: Path, method: Method, step: int) -> None:
+    """Raises FloatingPointError, and leaves the last checkpoint, if a weight is not finite."""
+    arrays = {name: variable.numpy() for name, variable in state_of(method).items()}
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise FloatingPointError("a weight")
+    with atomic(path) as draft:
+        np.savez(draft, format_version=FORMAT_VERSION, step=step, **arrays)
+
+
+def restore_checkpoint(path: Path, method: Method) -> int:
+    """Restores every variable or fails, and returns the number of steps done."""
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            arrays = dict(stored)
+        version, step = arrays.pop("format_version").item(), int(arrays.pop("step"))
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        raise InputError(f"{path}: is damaged ({error}); delete it to train from the start") from error
+    check_version(path, version, FORMAT_VERSION)
+    state = state_of(method)
+    if {name: a.shape for name, a in arrays.items()} != {name: tuple(v.shape) for name, v in state.items()}:
+        raise InputError(f"{path}: holds the weights of another model")
+    for name, variable in state.items():
+        variable.assign(arrays[name])
+    return step

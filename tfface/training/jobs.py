@@ -1,0 +1,66 @@
+"""What each kind of run is given. These load no TensorFlow, so that mistakes show at once."""
+
+from dataclasses import dataclass
+
+from tfface.data.batches import AugmenterBatches, EmbedderBatches
+from tfface.data.faces import FaceSet
+from tfface.data.pairs import Pairs
+from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
+from tfface.runs import Run, RunPlan
+
+
+@dataclass(frozen=True)
+class AugmenterJob:
+    run: Run
+    options: AugmenterOptions
+    loop: LoopOptions
+    labeled: FaceSet
+    unlabeled: FaceSet
+
+    def plan(self) -> RunPlan:
+        data = {"labeled": self.labeled.fingerprint(), "unlabeled": self.unlabeled.fingerprint()}
+        return RunPlan("augmenter", (self.options, self.loop), {**data})
+
+    def batches(self, replicas: int) -> AugmenterBatches:
+        return AugmenterBatches(self.labeled, self.unlabeled, self.options, self.loop.seed, replicas)
+
+    def describe(self) -> str:
+        return f"an augmenter, from {len(self.labeled):,} labeled to {len(self.unlabeled):,} unlabeled faces"
+
+
+@dataclass(frozen=True)
+class EmbedderJob:
+    run: Run
+    options: EmbedderOptions
+    loop: LoopOptions
+    labeled: FaceSet
+    #: Both are None unless a loss uses them.
+    unlabeled: FaceSet | None = None
+    augmenter: Run | None = None
+    validation: Pairs | None = None
+
+    def plan(self) -> RunPlan:
+        data = {
+            "labeled": self.labeled.fingerprint(),
+            "unlabeled": self.unlabeled.fingerprint() if self.unlabeled else None,
+        }
+        # A pipeline checks this plan before its augmenter exists.
+        if self.augmenter is None or self.augmenter.is_finished:
+            data["augmenter"] = self.augmenter.info().model_id if self.augmenter else None
+        return RunPlan("embedder", (self.options, self.loop), data)
+
+    def batches(self, replicas: int) -> EmbedderBatches:
+        augments = self.augmenter is not None
+        return EmbedderBatches(self.labeled, self.unlabeled, augments, self.options, self.loop.seed, replicas)
+
+    def describe(self) -> str:
+        """Names the method as the paper's Table 1 does."""
+        parts = {
+            "DA": self.unlabeled and self.options.alignment_weight,
+            "CR": self.unlabeled and self.options.consistency_weight,
+            "AN": self.augmenter,
+        }
+        method = " + ".join(name for name, used in parts.items() if used) or "supervised"
+        faces = f"{len(self.labeled):,} faces of {len(self.labeled.people):,} people"
+        unlabeled = f", and {len(self.unlabeled):,} unlabeled" if self.unlabeled else ""
+        return f"{self.options.backbone}, {method}, on {faces}{unlabeled}"
