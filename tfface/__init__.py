@@ -1,3 +1,21 @@
 """Face embedders that learn from unlabeled faces, and run without TensorFlow."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from tfface.errors import InputError
+
+if TYPE_CHECKING:
+    from tfface.runtime.augmenter import Augmenter
+    from tfface.runtime.embedder import Embedder
+    from tfface.runtime.embeddings import Embeddings
+
 __version__ = "0.1.0"
+__all__ = ["Augmenter", "Embedder", "Embeddings", "InputError"]
+
+
+def __getattr__(name: str) -> type:
+    # On demand, so that the layers and methods import on a host without the image libraries.
+    if name in __all__:
+        return getattr(importlib.import_module(f"tfface.runtime.{name.lower()}"), name)
+    raise AttributeError(f"module 'tfface' has no attribute {name!r}")

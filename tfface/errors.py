@@ -14,6 +14,9 @@ class MissingExtraError(ImportError):
 
 _EXTRA_MODULES = {
     "train": ("tensorflow", "keras", "tensorboard", "matplotlib", "filelock"),
+    "export": ("tensorflow", "keras", "tf2onnx", "onnx", "onnxruntime"),
+    "onnx": ("onnxruntime",),
+    "tensorrt": ("cuda",),
 }
 
 

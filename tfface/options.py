@@ -73,6 +73,7 @@ class AugmenterOptions(Options):
     image_weight: float = option(1.0, "Weight of the image adversarial loss (equation 7).")
     reconstruction_weight: float = option(10.0, "Weight of the reconstruction loss (equation 8).")
     style_weight: float = option(1.0, "Weight of the style adversarial loss (equation 10).")
+    match_blur: bool = option(False, "End with a blur fitted to the unlabeled faces (not in the paper).")
     multi_mode: bool = option(True, "Use a style code. Without one, equations 8 to 10 are off.")
     downsample: bool = option(False, "Use MUNIT's encoder-decoder generator, as in Table 7 (e).")
 
@@ -121,7 +122,10 @@ class EmbedderOptions(Options):
     sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
     holdout: float = option(0.1, "Without --pairs, the share of people to validate on.", within=(0, 0.5))
     far: float = option(
-        1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5), shapes_weights=False
+        1e-3,
+        "False-accept rate of the threshold that the model stores.",
+        within=(1e-6, 0.5),
+        shapes_weights=False,
     )
 
     @property

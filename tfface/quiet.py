@@ -7,6 +7,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+from tfface.errors import InputError, MissingExtraError
+
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
@@ -20,6 +22,9 @@ def silenced() -> Iterator[None]:
         try:
             yield
             crashed = False
+        except (InputError, MissingExtraError):
+            crashed = False
+            raise
         finally:
             sys.stdout.flush()
             sys.stderr.flush()

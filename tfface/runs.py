@@ -29,9 +29,15 @@ class RunPlan:
     kind: str
     options: tuple[Options, ...]
     data: dict[str, str | None]
+    #: Where the faces are now. An export looks there for images to check itself on.
+    folders: tuple[Path, ...]
 
     def _values(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
-        return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
+        return (
+            (field, getattr(group, field.name))
+            for group in self.options
+            for field in dataclasses.fields(group)
+        )
 
     def settings(self) -> dict[str, Any]:
         options = {field.name: value for field, value in self._values() if field.metadata["shapes_weights"]}
@@ -64,11 +70,25 @@ class Run:
             raise InputError(f"{self.path}: has not finished training; run its command again to resume")
         inside = [str(found.parent) for found in sorted(self.path.glob(f"*/{self._info.name}"))]
         hint = f"; did you mean {' or '.join(inside)}?" if inside else ""
-        raise InputError(f"{self.path}: {'is not a tfface run' if self.path.exists() else 'no such run'}{hint}")
+        raise InputError(
+            f"{self.path}: {'is not a tfface run' if self.path.exists() else 'no such run'}{hint}"
+        )
 
     def finish(self, info: ModelInfo) -> None:
         with atomic(self._info) as draft:
             draft.write_text(info.to_json() + "\n", encoding="utf-8")
+
+    def _stored(self) -> tuple[dict[str, Any], list[Path]]:
+        try:
+            stored = json.loads(self._settings.read_bytes())
+            check_version(self._settings, stored["format_version"], FORMAT_VERSION)
+            return {**stored["settings"]}, [Path(folder) for folder in stored["folders"]]
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{self._settings}: is damaged ({error})") from error
+
+    def data_folders(self) -> list[Path]:
+        """The folders that the run trained on, of those that are still there."""
+        return [folder for folder in self._stored()[1] if folder.is_dir()]
 
     def check(self, plan: RunPlan) -> None:
         """Raises unless the folder is new, or holds this very run. Data that `plan` leaves out is not compared."""
@@ -76,12 +96,7 @@ class Run:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
             return
-        try:
-            stored = json.loads(self._settings.read_bytes())
-            version, settings = stored["format_version"], dict(stored["settings"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self._settings}: is damaged ({error})") from error
-        check_version(self._settings, version, FORMAT_VERSION)
+        settings, _ = self._stored()
         if settings.get("kind") != plan.kind:
             raise InputError(f"{self.path}: holds a run of the {settings.get('kind')}; choose another --out")
         changes = [
@@ -112,7 +127,11 @@ class Run:
         with held:
             for leftover in self.path.glob(".*.draft.*"):
                 leftover.unlink()
-            write_json(self._settings, {"format_version": FORMAT_VERSION, "settings": plan.settings()})
+            folders = [str(folder.resolve()) for folder in plan.folders]
+            write_json(
+                self._settings,
+                {"format_version": FORMAT_VERSION, "settings": plan.settings(), "folders": folders},
+            )
             (self.path / "flags.cfg").write_text(plan.flagfile(), encoding="utf-8")
             try:
                 yield
@@ -123,6 +142,8 @@ class Run:
         """Adds to the list of skipped images, which outlives a resume, and says how long it is."""
         listing = self.path / "unreadable.txt"
         earlier = [line for _, line in read_lines(listing)] if listing.exists() else []
-        if lines := sorted({*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}):
+        if lines := sorted(
+            {*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}
+        ):
             listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
             log.warning("Skipped %d unusable image(s), listed in %s", len(lines), listing)

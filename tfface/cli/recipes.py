@@ -39,14 +39,18 @@ def _read_flagfile(path: Path) -> list[tuple[str, str]]:
             parts = re.fullmatch(r"""(--\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", text)
             if not parts or re.search(r"\s--\w", parts[3] or ""):
                 raise InputError(f"{path}, line {number}: expected one --flag=value; got {text[:80]!r}")
-            found.append((f"{path}, line {number}: ", parts[1] if parts[3] is None else f"{parts[1]}={parts[3]}"))
+            found.append(
+                (f"{path}, line {number}: ", parts[1] if parts[3] is None else f"{parts[1]}={parts[3]}")
+            )
     return found
 
 
 def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[Path, ...]) -> None:
     if config.lower() in RECIPES:
         for network, prefix in prefixes.items():
-            with resources.as_file(resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg") as path:
+            with resources.as_file(
+                resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg"
+            ) as path:
                 flags.apply([flag.replace("--", f"--{prefix}", 1) for _, flag in _read_flagfile(path)])
         return
     path = (parents[-1].parent if parents else Path()) / Path(config).expanduser()
@@ -63,9 +67,11 @@ def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[P
     flags.apply(arguments)
 
 
-def apply_recipe(flags: Flags, arguments: Sequence[str], prefixes: dict[str, str]) -> None:
+def apply_recipe(
+    flags: Flags, arguments: Sequence[str], prefixes: dict[str, str], default: str = DEFAULT_RECIPE
+) -> None:
     """Call before `flags.parse`, so that the command line wins wherever --config stands on it.
 
     `prefixes` maps each network that the command trains to the prefix of its flags.
     """
-    _apply(flags, find_flag(arguments, "config") or DEFAULT_RECIPE, prefixes, ())
+    _apply(flags, find_flag(arguments, "config") or default, prefixes, ())

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
@@ -19,7 +20,9 @@ log = logging.getLogger(__name__)
 
 
 def declare_embedder_inputs(flags: Flags, *, labeled_required: bool) -> None:
-    flags.path("labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True)
+    flags.path(
+        "labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True
+    )
     flags.path("unlabeled", "A folder of faces from where the model will serve.", repeats=True)
     flags.path("augmenter", "A finished run of `tfface train augmenter`.")
     flags.path("pairs", "Pairs to validate on, in LFW's format. Without them, people are set aside.")
@@ -31,8 +34,8 @@ def check_embedder_inputs(flags: Flags) -> tuple[Run | None, Pairs | None]:
     for folder in (*flags.labeled, *flags.unlabeled):
         check_folder(folder)
     augmenter = Run(flags.augmenter) if flags.augmenter else None
-    if augmenter and augmenter.info().kind != "augmenter":
-        raise InputError(f"{augmenter.path}: --augmenter needs an augmenter, and this is an {augmenter.info().kind}")
+    if augmenter:
+        augmenter.info().expect("augmenter", augmenter.path)
     if bool(flags.pairs) != bool(flags.images):
         raise InputError("--pairs and --images go together")
     return augmenter, read_pairs_in_folder(flags.pairs, flags.images) if flags.pairs else None
@@ -67,7 +70,9 @@ def embedder_job(
     if options.consistency_weight and not (unlabeled and options.unlabeled_share):
         raise InputError("--consistency_weight needs --unlabeled, and an --unlabeled_share above 0")
     unlabeled = unlabeled if options.uses_unlabeled else None
-    job = EmbedderJob(run, options, loop, labeled, unlabeled, augmenter if options.augmented_share else None, validation)
+    job = EmbedderJob(
+        run, options, loop, labeled, unlabeled, augmenter if options.augmented_share else None, validation
+    )
     job.batches(loop.replicas or 1)
     run.check(job.plan())
     return job
@@ -106,6 +111,8 @@ def _parse(flags: Flags, arguments: Sequence[str], network: str, options: type[O
     apply_recipe(flags, arguments, {network: ""})
     flags.parse(arguments)
     require_extra("train", "Training")
+    check_output(flags.out)
+    check_outside(flags.out, *flags.labeled, *flags.unlabeled)
 
 
 def augmenter(arguments: Sequence[str]) -> None:
@@ -113,13 +120,17 @@ def augmenter(arguments: Sequence[str]) -> None:
         "tfface train augmenter --labeled=DIR --unlabeled=DIR --out=RUN",
         "Trains a network that gives clean faces the blur, colour and light of the unlabeled ones.",
     )
-    flags.path("labeled", "A folder of clean faces. Who they are does not matter here.", required=True, repeats=True)
+    flags.path(
+        "labeled", "A folder of clean faces. Who they are does not matter here.", required=True, repeats=True
+    )
     flags.path("unlabeled", "A folder of faces whose styles to learn.", required=True, repeats=True)
     _parse(flags, arguments, "augmenter", AugmenterOptions)
     options, loop = flags.read(AugmenterOptions), flags.read(LoopOptions)
     for folder in (*flags.labeled, *flags.unlabeled):
         check_folder(folder)
-    job = augmenter_job(Run(flags.out), options, loop, load_unlabeled(flags.labeled), load_unlabeled(flags.unlabeled))
+    job = augmenter_job(
+        Run(flags.out), options, loop, load_unlabeled(flags.labeled), load_unlabeled(flags.unlabeled)
+    )
     run_job(job)
     print(f"Trained {job.run.path}. Look at the sample sheets in {job.run.sheets}")
 

@@ -54,7 +54,9 @@ class _Part:
         noise = self._mine(self._rng.random((len(images) * self._replicas, transforms.NOISE_SIZE)))
         return np.stack([transform(image, row) for image, row in zip(images, noise, strict=True)])
 
-    def faces(self, faces: FaceSet, indices: np.ndarray, transform: Transform) -> tuple[np.ndarray, list[int]]:
+    def faces(
+        self, faces: FaceSet, indices: np.ndarray, transform: Transform
+    ) -> tuple[np.ndarray, list[int]]:
         loaded = [faces.read(index) for index in self._mine(indices)]
         return self.transform([pixels for pixels, _ in loaded], transform), [index for _, index in loaded]
 

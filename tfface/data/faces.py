@@ -28,7 +28,14 @@ class FaceSet:
     named in the log, kept in `unreadable`, and replaced by another face with that face's own label.
     """
 
-    def __init__(self, paths: Sequence[str], names: Sequence[str], identities: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Path],
+        paths: Sequence[str],
+        names: Sequence[str],
+        identities: Sequence[str] = (),
+    ) -> None:
+        self.roots = roots
         self.paths = paths
         self.names = names
         self.people = sorted(set(identities))
@@ -43,6 +50,7 @@ class FaceSet:
     def subset(self, indices: Sequence[int]) -> "FaceSet":
         """The given faces of a labeled set, sharing its record of unreadable files."""
         chosen = FaceSet(
+            self.roots,
             [self.paths[i] for i in indices],
             [self.names[i] for i in indices],
             [self.people[self.labels[i]] for i in indices],
@@ -76,7 +84,7 @@ class FaceSet:
                 return pixels, int(stand_in)
         raise InputError(f"the training images can no longer be read: {self.unreadable[self.paths[index]]}")
 
-    def check(self, source: object) -> None:
+    def check(self) -> None:
         """Reads a spread of the files, and refuses a set that is mostly unusable, such as raw photos."""
         sample = range(0, len(self), -(-len(self) // _CHECKED_UP_FRONT))
         quick, faults = sample[:: -(-len(sample) // 32)], []
@@ -86,7 +94,9 @@ class FaceSet:
             except InputError as error:
                 faults.append(error)
         if 2 * len(faults) > len(quick):
-            raise InputError(f"{source}: {len(faults)} of {len(quick)} images tried are unusable. {faults[0]}")
+            raise InputError(
+                f"{first_few(self.roots)}: {len(faults)} of {len(quick)} images tried are unusable. {faults[0]}"
+            )
         for index in sample:
             self.try_read(index)
 
@@ -98,8 +108,8 @@ def _files(roots: Sequence[Path]) -> list[tuple[str, str]]:
 def load_unlabeled(roots: Sequence[Path]) -> FaceSet:
     """Every image under the folders, at any depth."""
     paths, names = zip(*_files(roots), strict=True)
-    faces = FaceSet(paths, names)
-    faces.check(first_few(roots))
+    faces = FaceSet(roots, paths, names)
+    faces.check()
     return faces
 
 
@@ -113,7 +123,7 @@ def load_labeled(roots: Sequence[Path]) -> FaceSet:
     source, files = first_few(roots), _files(roots)
     loose = [name for _, name in files if "/" not in name]
     files = [(path, name) for path, name in files if "/" in name]
-    faces = FaceSet([p for p, _ in files], [n for _, n in files], [identity_of(n) for _, n in files])
+    faces = FaceSet(roots, [p for p, _ in files], [n for _, n in files], [identity_of(n) for _, n in files])
     if len(faces.people) < 2:
         raise InputError(
             f"{source}: labeled faces go in one folder a person, as in PERSON/1.jpg, "
@@ -122,6 +132,8 @@ def load_labeled(roots: Sequence[Path]) -> FaceSet:
     if loose:
         log.warning("%s: ignoring images that are in no person's folder: %s", source, first_few(loose))
     if all(name.count("/") > 1 for name in faces.names):
-        log.warning("%s: all images lie deeper than PERSON/; the people are %s", source, first_few(faces.people))
-    faces.check(source)
+        log.warning(
+            "%s: all images lie deeper than PERSON/; the people are %s", source, first_few(faces.people)
+        )
+    faces.check()
     return faces

@@ -66,7 +66,9 @@ def _parse_pair(path: Path, number: int, fields: list[str]) -> list[tuple[str, i
 
 def _read_rows(path: Path) -> list[tuple[int, list[str]]]:
     if path.stat().st_size > MAX_PAIRS_BYTES:
-        raise InputError(f"{path}: is larger than the {MAX_PAIRS_BYTES // 2**20} MB that a list of pairs may be")
+        raise InputError(
+            f"{path}: is larger than the {MAX_PAIRS_BYTES // 2**20} MB that a list of pairs may be"
+        )
     try:
         return [(number, fields) for number, line in read_lines(path) if (fields := _fields(line))]
     except csv.Error as error:
@@ -111,7 +113,9 @@ def _locate(stems: list[str], available: Sequence[str], subject: str, source: ob
 def read_pairs_in_folder(path: Path, folder: Path) -> Pairs:
     """Like `read_pairs`, with `images` as paths that can be opened."""
     pairs = read_pairs(path, list_images(folder), folder)
-    return Pairs([os.path.join(folder, name) for name in pairs.images], pairs.people, pairs.indices, pairs.folds)
+    return Pairs(
+        [os.path.join(folder, name) for name in pairs.images], pairs.people, pairs.indices, pairs.folds
+    )
 
 
 def set_aside(faces: FaceSet, share: float) -> tuple[FaceSet, Pairs | None]:

@@ -1,5 +1,6 @@
 """Custom layers, written in `keras.ops`."""
 
+from tfface.layers.blur import StyleBlur
 from tfface.layers.convolution import ConvUnit, PairedConv, ReflectedConv
 from tfface.layers.margin import MarginHead
 from tfface.layers.norms import AdaIN, BatchNorm, InstanceNorm, LayerNorm
@@ -13,4 +14,5 @@ __all__ = [
     "MarginHead",
     "PairedConv",
     "ReflectedConv",
+    "StyleBlur",
 ]

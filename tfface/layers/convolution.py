@@ -27,7 +27,9 @@ class PairedConv(keras.Layer):
 
     def build(self, shape: Shape) -> None:
         size = self.kernel_size
-        self.kernel = self.add_weight(name="kernel", shape=(size, size, 2, shape[-1]), initializer="he_normal")
+        self.kernel = self.add_weight(
+            name="kernel", shape=(size, size, 2, shape[-1]), initializer="he_normal"
+        )
 
     def call(self, x: Tensor) -> Tensor:
         channels = x.shape[-1]
@@ -62,7 +64,11 @@ class ConvUnit(keras.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.border = kernel_size // 2 if padded and stride > 1 else 0
-        shared = {"strides": stride, "padding": "same" if padded and stride == 1 else "valid", "use_bias": False}
+        shared = {
+            "strides": stride,
+            "padding": "same" if padded and stride == 1 else "valid",
+            "use_bias": False,
+        }
         if kind == "full":
             self.conv = keras.layers.Conv2D(filters, kernel_size, kernel_initializer="he_normal", **shared)
         elif kind == "depthwise":
@@ -87,8 +93,12 @@ class ConvUnit(keras.Layer):
 class ReflectedConv(keras.layers.Conv2D):
     """A convolution that mirrors the borders, so that an output image gets no dark frame."""
 
+    @property
+    def border(self) -> int:
+        return self.dilation_rate[0] * (self.kernel_size[0] // 2)
+
     def call(self, x: Tensor) -> Tensor:
-        return super().call(_pad(x, self.dilation_rate[0] * (self.kernel_size[0] // 2), "reflect"))
+        return super().call(_pad(x, self.border, "reflect"))
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         sides = (None if side is None else -(-side // self.strides[0]) for side in shape[1:3])

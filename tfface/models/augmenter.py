@@ -6,8 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfface.layers import AdaIN, InstanceNorm, LayerNorm, ReflectedConv
+from tfface.layers import AdaIN, InstanceNorm, LayerNorm, ReflectedConv, StyleBlur
 from tfface.layers.base import PIXEL_MIDPOINT, Tensor, centre_pixels, serializable
+from tfface.models.base import Network
 from tfface.options import STYLE_SIZE
 
 WIDTH = 32
@@ -38,15 +39,18 @@ class StyleMLP(keras.Model):
 
 
 @serializable
-class Generator(keras.Model):
+class Generator(Network):
     """G: takes [pixels, style codes] and returns pixels of the same size, from 0 to 255.
 
     Without `multi_mode` the code has no effect (Table 7 a). With `downsample` the four middle
-    layers halve the size twice and then restore it (Table 7 e).
+    layers halve the size twice and then restore it (Table 7 e). With `blurs`, which is not in the
+    paper, the code's last coordinate also sets a final blur.
     """
 
-    def __init__(self, multi_mode: bool = True, downsample: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self, multi_mode: bool = True, downsample: bool = False, blurs: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__({"multi_mode": multi_mode, "downsample": downsample, "blurs": blurs}, **kwargs)
         self.multi_mode = multi_mode
         self.downsample = downsample
         conv = partial(ReflectedConv, WIDTH, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
@@ -61,19 +65,24 @@ class Generator(keras.Model):
         self.closing = [conv(3, dilation_rate=dilation) for _ in range(2)]
         self.layer_norms = [LayerNorm(), LayerNorm()]
         self.to_rgb = ReflectedConv(3, 5, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
+        self.blur = StyleBlur(dtype="float32") if blurs else None
 
-    def call(self, inputs: list[Tensor]) -> Tensor:
+    def call(self, inputs: list[Tensor], blurred: bool = True) -> Tensor:
         pixels, styles = inputs
+        styles = styles if self.multi_mode else styles * 0
         x = centre_pixels(ops.cast(pixels, self.compute_dtype))
         for conv, norm in zip(self.opening, self.instance_norms, strict=True):
             x = ops.relu(norm(conv(x)))
-        scale, shift = self.style_mlp(styles if self.multi_mode else styles * 0)
+        scale, shift = self.style_mlp(styles)
         x = ops.relu(self.adain(self.styled(x), scale, shift))
         for conv, norm in zip(self.closing, self.layer_norms, strict=True):
             if self.downsample:
                 x = ops.image.resize(x, (2 * x.shape[1], 2 * x.shape[2]), "nearest")
             x = ops.relu(norm(conv(x)))
-        return (ops.tanh(ops.cast(self.to_rgb(x), "float32")) + 1) * PIXEL_MIDPOINT
+        x = ops.tanh(ops.cast(self.to_rgb(x), "float32"))
+        if self.blur is not None and blurred:
+            x = self.blur(x, styles[:, -1:])
+        return (x + 1) * PIXEL_MIDPOINT
 
 
 @serializable

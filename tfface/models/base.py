@@ -1,4 +1,4 @@
-"""The shape that every backbone has."""
+"""What the models share."""
 
 from typing import Any
 
@@ -9,7 +9,18 @@ from tfface.layers import BatchNorm
 from tfface.layers.base import Tensor, centre_pixels
 
 
-class Backbone(keras.Model):
+class Network(keras.Model):
+    """A model with constructor arguments. Left to itself, Keras saves their defaults and not their values."""
+
+    def __init__(self, arguments: dict[str, int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._arguments = arguments
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self._arguments}
+
+
+class Backbone(Network):
     """Pixels through `blocks`, then a float32 dense layer and batch norm. The output is not unit length."""
 
     def __init__(
@@ -18,11 +29,14 @@ class Backbone(keras.Model):
         embedding_size: int,
         synchronized: bool,
         *,
+        variant: dict[str, int],
         dense_bias: bool = False,
         learned_scale: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(
+            {**variant, "embedding_size": embedding_size, "synchronized": synchronized}, **kwargs
+        )
         self.embedding_size = embedding_size
         self.blocks = blocks
         self.dense = keras.layers.Dense(embedding_size, use_bias=dense_bias, dtype="float32")

@@ -7,6 +7,7 @@ from keras import ops
 
 from tfface.layers.base import Tensor, centre_pixels, serializable
 from tfface.models.augmenter import downsampling_trunk
+from tfface.models.base import Network
 
 LEAK = 0.2
 
@@ -28,11 +29,11 @@ class ImageDiscriminator(keras.Model):
 
 
 @serializable
-class VectorDiscriminator(keras.Model):
+class VectorDiscriminator(Network):
     """Two hidden layers of `width`: D on embeddings, and D_z on style codes."""
 
     def __init__(self, width: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__({"width": width}, **kwargs)
         self.hidden = [keras.layers.Dense(width, kernel_initializer="he_normal") for _ in range(2)]
         self.last = keras.layers.Dense(1, dtype="float32")
 

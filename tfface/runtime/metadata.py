@@ -2,8 +2,11 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from tfface.errors import InputError
 from tfface.files import check_version
@@ -27,6 +30,19 @@ class ModelInfo:
     #: "rgb" is NHWC from 0 to 255. "insightface" is NCHW from -1 to 1.
     convention: str = "rgb"
     format_version: int = FORMAT_VERSION
+
+    @property
+    def tensor_names(self) -> tuple[str, ...]:
+        """The inputs, then the output."""
+        return ("image", "embedding") if self.kind == "embedder" else ("image", "style", "restyled")
+
+    def expect(self, kind: str, source: Path) -> None:
+        if self.kind != kind:
+            raise InputError(f"{source}: is an {self.kind}, and an {kind} is needed here")
+
+    def adapt(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """Turns batches in the "rgb" convention into what this file takes."""
+        return inputs if self.convention == "rgb" else [inputs[0].transpose(0, 3, 1, 2) / 127.5 - 1]
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=2)

@@ -5,7 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfface.data.faces import FaceSet
+from tfface.data.sharpness import matching_sigmas
 from tfface.evaluation.plots import tile
+from tfface.layers.blur import KNOTS
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.models.storage import save_product
 from tfface.options import STYLE_SIZE
@@ -16,6 +18,7 @@ from tfface.training.strategy import make_strategy
 
 SHEET_FACES = 6
 SHEET_STYLES = 9
+BLUR_FACES = 500
 
 
 def _spread(faces: FaceSet, count: int) -> np.ndarray:
@@ -38,6 +41,9 @@ def train_augmenter(job: AugmenterJob) -> None:
     keras.utils.set_random_seed(job.loop.seed)
     with strategy.scope():
         method = AugmenterMethod(job.options)
+    if method.generator.blur is not None:
+        clean, target = (_spread(faces, BLUR_FACES) for faces in (job.labeled, job.unlabeled))
+        method.generator.blur.sigmas.assign(matching_sigmas(clean, target, KNOTS.tolist())[:, None])
 
     def report(step: int) -> dict[str, float]:
         sheet = draw_sheet(method.generator, job.labeled, job.unlabeled)
@@ -46,5 +52,13 @@ def train_augmenter(job: AugmenterJob) -> None:
         return {}
 
     with job.run.claim(job.plan(), job.labeled.unreadable, job.unlabeled.unreadable):
-        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
+        train(
+            method,
+            batches,
+            job.options.steps,
+            strategy=strategy,
+            run=job.run,
+            options=job.loop,
+            report=report,
+        )
         job.run.finish(save_product(method.product, job.run.model))

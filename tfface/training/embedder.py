@@ -5,12 +5,12 @@ import logging
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tfface.data.pairs import Pairs
 from tfface.evaluation.verification import measure_threshold, verify
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models.storage import load_product, save_product
+from tfface.models.tracing import trace
 from tfface.options import FACE_SIZE
 from tfface.runtime.images import read_face
 from tfface.runtime.metadata import ModelInfo
@@ -28,14 +28,13 @@ class Validator:
 
     def __init__(self, backbone: keras.Model, pairs: Pairs) -> None:
         self._pairs = pairs
-        signature = [tf.TensorSpec((None, FACE_SIZE, FACE_SIZE, 3), tf.uint8)]
-        self._forward = tf.function(lambda pixels: backbone(pixels), signature, autograph=False)
+        self._forward = trace(backbone)
 
     def _embed(self) -> np.ndarray:
         paths, embeddings = self._pairs.images, []
         for start in range(0, len(paths), VALIDATION_BATCH):
             faces = [read_face(path, FACE_SIZE) for path in paths[start : start + VALIDATION_BATCH]]
-            embeddings.append(self._forward(np.stack(faces)))
+            embeddings.append(self._forward(np.array(faces, np.float32)))
         return np.concatenate(embeddings)
 
     def report(self, _step: int) -> dict[str, float]:
@@ -45,7 +44,9 @@ class Validator:
     def add_threshold(self, info: ModelInfo, far: float) -> ModelInfo:
         threshold = measure_threshold(self._embed(), self._pairs.labels, far)
         if threshold is None:
-            log.warning("Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far)
+            log.warning(
+                "Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far
+            )
             return info
         return dataclasses.replace(info, threshold=threshold, far=far)
 
@@ -63,6 +64,14 @@ def train_embedder(job: EmbedderJob) -> None:
 
     faults = [faces.unreadable for faces in (job.labeled, job.unlabeled) if faces]
     with job.run.claim(job.plan(), *faults):
-        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
+        train(
+            method,
+            batches,
+            job.options.steps,
+            strategy=strategy,
+            run=job.run,
+            options=job.loop,
+            report=report,
+        )
         info = save_product(method.product, job.run.model)
         job.run.finish(validator.add_threshold(info, job.options.far) if validator else info)

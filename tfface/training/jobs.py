@@ -19,7 +19,9 @@ class AugmenterJob:
 
     def plan(self) -> RunPlan:
         data = {"labeled": self.labeled.fingerprint(), "unlabeled": self.unlabeled.fingerprint()}
-        return RunPlan("augmenter", (self.options, self.loop), {**data})
+        return RunPlan(
+            "augmenter", (self.options, self.loop), {**data}, (*self.labeled.roots, *self.unlabeled.roots)
+        )
 
     def batches(self, replicas: int) -> AugmenterBatches:
         return AugmenterBatches(self.labeled, self.unlabeled, self.options, self.loop.seed, replicas)
@@ -47,7 +49,12 @@ class EmbedderJob:
         # A pipeline checks this plan before its augmenter exists.
         if self.augmenter is None or self.augmenter.is_finished:
             data["augmenter"] = self.augmenter.info().model_id if self.augmenter else None
-        return RunPlan("embedder", (self.options, self.loop), data)
+        return RunPlan(
+            "embedder",
+            (self.options, self.loop),
+            data,
+            (*self.labeled.roots, *(self.unlabeled.roots if self.unlabeled else ())),
+        )
 
     def batches(self, replicas: int) -> EmbedderBatches:
         augments = self.augmenter is not None

@@ -107,7 +107,9 @@ def train(
                 recent.append(train_step(feed.iterator))
                 stopping = stop_requested.is_set()
                 reporting = step % report_every == 0 or step == steps
-                saving = stopping or step == steps or time.monotonic() - saved_at >= options.checkpoint_seconds
+                saving = (
+                    stopping or step == steps or time.monotonic() - saved_at >= options.checkpoint_seconds
+                )
 
                 if reporting or saving or len(recent) == LOG_EVERY:
                     losses, recent = _mean_losses(recent), []

@@ -1,0 +1,97 @@
+"""Writes .onnx files, which are also what TensorRT engines are built from."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import onnx
+import tf2onnx
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+import tfface
+from tfface.export.onnx_int8 import quantise
+from tfface.export.options import ExportOptions
+from tfface.models import Generator
+from tfface.models.tracing import signature, trace
+from tfface.runtime.metadata import METADATA_KEY, ModelInfo
+
+# TensorRT 10.0 and OpenCV both read this.
+OPSET = 17
+
+
+def _convert(model: keras.Model, info: ModelInfo) -> onnx.ModelProto:
+    channels_first = ["image:0"] if info.convention == "insightface" else None
+    proto, _ = tf2onnx.convert.from_function(
+        trace(model), signature(model), OPSET, inputs_as_nchw=channels_first
+    )
+    graph = proto.graph
+    producer = next(node for node in graph.node if graph.output[0].name in node.output)
+    producer.output[0] = graph.output[0].name = info.tensor_names[-1]
+    for tensor in (*graph.input, *graph.output):
+        tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return proto
+
+
+def _drop_normalisation(graph: onnx.GraphProto) -> None:
+    """Removes `centre_pixels`. InsightFace looks for its Mul and Sub, and without them normalises itself."""
+
+    def reader_of(name: str) -> onnx.NodeProto:
+        (node,) = (node for node in graph.node if name in node.input)
+        return node
+
+    scale = reader_of("image")
+    shift = reader_of(scale.output[0])
+    if (scale.op_type, shift.op_type) != ("Mul", "Sub"):
+        raise RuntimeError(
+            f"expected the graph to open with Mul and Sub; got {scale.op_type} and {shift.op_type}"
+        )
+    for node in graph.node:
+        node.input[:] = ["image" if name == shift.output[0] else name for name in node.input]
+    graph.node.remove(scale)
+    graph.node.remove(shift)
+
+
+def _float32_scopes(model: keras.Model) -> list[str]:
+    """The layers that fp16 harms most, and that cost least: norm statistics, style codes and the output."""
+    if isinstance(model, Generator):
+        layers = [*model.instance_norms, model.adain, *model.layer_norms, model.style_mlp, model.blur]
+    else:
+        layers = [model.dense, model.norm]
+    return [f"{model.name}/{layer.name}/" for layer in layers if layer is not None]
+
+
+def _to_float16(proto: onnx.ModelProto, model: keras.Model) -> onnx.ModelProto:
+    scopes = tuple(_float32_scopes(model))
+    kept = [node.name for node in proto.graph.node if node.name.startswith(scopes)]
+    half = OnnxModel(convert_float_to_float16(proto, keep_io_types=True, node_block_list=kept))
+    # The conversion wraps each kept node in casts, which would round between two kept neighbours.
+    half.remove_cascaded_cast_nodes()
+    half.topological_sort()
+    return half.model
+
+
+def _drop_unused(graph: onnx.GraphProto) -> None:
+    used = {name for node in graph.node for name in node.input}
+    for tensor in [tensor for tensor in graph.initializer if tensor.name not in used]:
+        graph.initializer.remove(tensor)
+    del graph.value_info[:]
+
+
+def to_onnx(
+    model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]
+) -> bytes:
+    proto = _convert(model, info)
+    if info.convention == "insightface":
+        _drop_normalisation(proto.graph)
+    if options.precision == "fp16":
+        proto = _to_float16(proto, model)
+    elif options.precision == "int8":
+        proto = quantise(proto, info.adapt(calibration), info.kind)
+    _drop_unused(proto.graph)
+    del proto.opset_import[:]
+    proto.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    proto.producer_name, proto.producer_version = "tfface", tfface.__version__
+    onnx.helper.set_model_props(proto, {METADATA_KEY: info.to_json()})
+    onnx.checker.check_model(proto, full_check=True)
+    return proto.SerializeToString()

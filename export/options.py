@@ -1,0 +1,53 @@
+"""What to export, and how close to its Keras model the file must stay. This loads no TensorFlow."""
+
+from dataclasses import dataclass
+
+from tfface.errors import InputError, require_extra
+from tfface.options import Options, option
+from tfface.runtime.engines.tensorrt import tensorrt_module
+
+FORMATS = ("tflite", "onnx", "tensorrt")
+PRECISIONS = ("fp32", "fp16", "int8")
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The least cosine (embedders) or PSNR in dB (augmenters) that an export may show."""
+
+    worst: float
+    mean: float
+
+
+FLOORS = {
+    "embedder": {"fp32": Floor(0.9999, 0.9999), "fp16": Floor(0.999, 0.999), "int8": Floor(0.95, 0.99)},
+    "augmenter": {"fp32": Floor(60, 60), "fp16": Floor(50, 50), "int8": Floor(30, 30)},
+}
+
+
+@dataclass(frozen=True)
+class ExportOptions(Options):
+    format: str = option("tflite", "The format. By default, --out's suffix decides.", choices=FORMATS)
+    precision: str = option("fp32", "The precision.", choices=PRECISIONS)
+    full_integer: bool = option(False, "For NPUs: an int8 .tflite whose activations are all calibrated.")
+    insightface: bool = option(False, "ONNX with InsightFace's input: NCHW, RGB from -1 to 1.")
+    max_batch: int = option(
+        64, "The most images a TensorRT engine takes at once; tfface splits larger batches.", within=(1, 4096)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.full_integer and (self.format, self.precision) != ("tflite", "int8"):
+            raise InputError("--full_integer needs --format=tflite and --precision=int8")
+        if self.insightface and self.format == "tflite":
+            raise InputError("--insightface needs --format=onnx or --format=tensorrt")
+
+    @property
+    def calibrates(self) -> bool:
+        """TFLite's default int8 measures ranges as it runs, so it needs no images."""
+        return self.precision == "int8" and (self.full_integer or self.format != "tflite")
+
+    def require_libraries(self) -> None:
+        require_extra("train" if self.format == "tflite" else "export", f"Exporting to {self.format}")
+        if self.format == "tensorrt":
+            tensorrt_module()
+            require_extra("tensorrt", "Exporting to tensorrt")

@@ -1,0 +1,86 @@
+"""Exports a run: convert, check the new file against the Keras model, and only then keep it."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from tfface.export.checks import (
+    Agreement,
+    ExportError,
+    latency_ms,
+    outputs_of,
+)
+from tfface.export.headroom import fit_in_fp16
+from tfface.export.options import FLOORS, ExportOptions
+from tfface.export.samples import Samples
+from tfface.export.tflite import to_tflite
+from tfface.files import atomic
+from tfface.models.storage import load_product
+from tfface.models.tracing import trace
+from tfface.quiet import silenced
+from tfface.runs import Run
+from tfface.runtime.engines import open_engine
+from tfface.runtime.engines.base import Engine
+from tfface.runtime.engines.tensorrt import NoGpuError
+from tfface.runtime.metadata import ModelInfo
+
+
+def _write(
+    model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray], path: Path
+) -> tuple[Engine, str]:
+    """Returns an engine to check, and a note of what that engine is."""
+    if options.format == "tflite":
+        path.write_bytes(to_tflite(model, info, options, calibration))
+        return open_engine(path, info.kind, 1), "in LiteRT on one thread"
+
+    from tfface.export.onnx_graph import to_onnx
+    from tfface.export.tensorrt_engine import build_engine
+
+    content = to_onnx(model, info, options, calibration)
+    if options.format == "onnx":
+        path.write_bytes(content)
+        return open_engine(path, info.kind, 1), "in onnxruntime on one thread"
+
+    path.write_bytes(build_engine(content, info, options.max_batch))
+    try:
+        return open_engine(path, info.kind, 1), "in TensorRT on the GPU"
+    except NoGpuError:
+        with tempfile.TemporaryDirectory() as folder:
+            stand_in = Path(folder, "model.onnx")
+            stand_in.write_bytes(content)
+            note = (
+                "as its ONNX, in onnxruntime on one thread. The engine was built but NOT RUN: there is no GPU"
+            )
+            return open_engine(stand_in, info.kind, 1), note
+
+
+def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> str:
+    """Returns a report. If a check fails it raises ExportError, and leaves whatever `out` was."""
+    convention = "insightface" if options.insightface else "rgb"
+    info = dataclasses.replace(run.info(), precision=options.precision, convention=convention)
+    model, floor = load_product(run.model), FLOORS[info.kind][options.precision]
+    forward = trace(model)
+    expected = outputs_of(lambda batch: forward(*batch), samples.check)
+    rows = {"fp16": fit_in_fp16(model, samples.check)} if options.precision == "fp16" else {}
+
+    with atomic(out) as draft:
+        with silenced():
+            engine, how = _write(model, info, options, samples.calibration, draft)
+        agreement = Agreement.between(expected, outputs_of(engine.run, samples.check, engine.chunk))
+        if not agreement.reaches(floor):
+            remedy = "without --full_integer" if options.full_integer else "a higher --precision"
+            raise ExportError(f"it strays from the Keras model: {agreement.describe(floor)}. Try {remedy}")
+        rows = {
+            "checked": f"on {len(expected)} {samples.source}",
+            "ran": how,
+            "agreement": agreement.describe(floor),
+            **rows,
+            "size": f"{draft.stat().st_size / 1e6:.2f} MB",
+            "latency": f"{latency_ms(engine.run, samples.check):.2f} ms an image",
+        }
+    heading = f"Wrote {out}: {info.kind}, {options.format}, {options.precision}"
+    return "\n".join([heading, *(f"  {name:<11}{text}" for name, text in rows.items())])

@@ -1,0 +1,97 @@
+"""Writes .tflite files."""
+
+from collections.abc import Sequence
+
+import flatbuffers
+import keras
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+
+from tfface.export.checks import in_batches
+from tfface.export.options import ExportOptions
+from tfface.export.weights import FEWEST_INT8_INPUTS, quantise_channels
+from tfface.export.xnnpack import rewrite_for_xnnpack
+from tfface.models.tracing import trace
+from tfface.runtime.metadata import METADATA_KEY, ModelInfo
+
+# The operator versions that take float activations with per-channel int8 weights.
+_DYNAMIC_VERSIONS = {schema.BuiltinOperator.CONV_2D: 5, schema.BuiltinOperator.FULLY_CONNECTED: 12}
+
+
+def _convert(model: keras.Model, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
+    graph = trace(model, batch=1).get_concrete_function()
+    # Given no owner of the variables, the converter freezes them; given one, it leaves them to be read at run time.
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([graph])
+    if options.precision == "fp16":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_types = [tf.float16]
+    elif options.full_integer:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.representative_dataset = lambda: in_batches(calibration, 1)
+    return converter.convert()
+
+
+def _quantise_weights(model: schema.ModelT) -> None:
+    """Dynamic int8: the runtime then scales each layer's input by that image's own range.
+
+    The converter's own form also takes depthwise layers, which XNNPACK cannot run that way.
+    """
+    graph = model.subgraphs[0]
+    for operator in graph.operators:
+        code = model.operatorCodes[operator.opcodeIndex]
+        if code.builtinCode not in _DYNAMIC_VERSIONS:
+            continue
+        tensor = graph.tensors[operator.inputs[1]]
+        if tensor.type != schema.TensorType.FLOAT32 or tensor.shape[-1] < FEWEST_INT8_INPUTS:
+            continue
+        buffer = model.buffers[tensor.buffer]
+        integers, scales = quantise_channels(np.frombuffer(buffer.data, np.float32).reshape(tensor.shape), 0)
+        buffer.data = integers.reshape(-1).view(np.uint8)
+        tensor.type = schema.TensorType.INT8
+        tensor.quantization = schema.QuantizationParametersT()
+        tensor.quantization.scale = scales
+        tensor.quantization.zeroPoint = np.zeros(len(scales), np.int64)
+        code.version = max(code.version, _DYNAMIC_VERSIONS[code.builtinCode])
+
+
+def _describe(model: schema.ModelT, info: ModelInfo) -> None:
+    """Adds our metadata, and names the inputs and output. Other names only take up room."""
+    graph = model.subgraphs[0]
+    for tensor in graph.tensors:
+        tensor.name = None
+    inputs = sorted(graph.inputs, key=lambda index: -len(graph.tensors[index].shape))
+    graph.inputs = inputs
+    for index, name in zip([*inputs, *graph.outputs], info.tensor_names, strict=True):
+        graph.tensors[index].name = name
+
+    entry, buffer = schema.MetadataT(), schema.BufferT()
+    entry.name, entry.buffer = METADATA_KEY, len(model.buffers)
+    buffer.data = np.frombuffer(info.to_json().encode(), np.uint8)
+    model.buffers.append(buffer)
+    model.metadata.append(entry)
+
+
+class _AlignedBuilder(flatbuffers.Builder):
+    """The schema asks for weights on 16-byte boundaries, which the Python builder overlooks."""
+
+    def CreateNumpyVector(self, x: np.ndarray) -> int:
+        if x.dtype == np.uint8:
+            self.Prep(16, x.nbytes)
+        return super().CreateNumpyVector(x)
+
+
+def to_tflite(
+    model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]
+) -> bytes:
+    """Consumes the model: its layers are rewritten in place."""
+    rewrite_for_xnnpack(model, options.full_integer)
+    content = _convert(model, options, calibration)
+    flat = schema.ModelT.InitFromPackedBuf(content)
+    if options.precision == "int8" and not options.full_integer:
+        _quantise_weights(flat)
+    _describe(flat, info)
+    builder = _AlignedBuilder(len(content))
+    builder.Finish(flat.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -1,0 +1,119 @@
+"""Rewrites layers into equal forms that XNNPACK runs whole, and fast.
+
+One operator that XNNPACK lacks splits the graph, and sends each piece through slow reference code.
+Each function here takes a built layer and returns its new `call`, with the weights as constants.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfface.layers import ConvUnit, PairedConv, ReflectedConv
+from tfface.layers.base import Tensor
+from tfface.models import Generator, MobileFaceNet
+
+Call: TypeAlias = Callable[..., Tensor]
+
+# A block of 4x4 RGB pixels is 48 outputs, a whole number of SIMD registers.
+_BLOCK = 4
+_EVEN_AND_ODD = (slice(0, None, 2), slice(1, None, 2))
+
+
+def _reflect(x: Tensor, width: int) -> Tensor:
+    """MIRROR_PAD, out of slices."""
+    for axis in (2, 1):
+        last, others = x.shape[axis] - 1, (slice(None),) * axis
+        before = [x[(*others, slice(i, i + 1))] for i in range(width, 0, -1)]
+        after = [x[(*others, slice(i, i + 1))] for i in range(last - 1, last - 1 - width, -1)]
+        x = tf.concat([*before, x, *after], axis)
+    return x
+
+
+def _reflected_conv(layer: ReflectedConv) -> Call:
+    return lambda x: keras.layers.Conv2D.call(layer, _reflect(x, layer.border))
+
+
+def _blockwise_conv(layer: ReflectedConv) -> Call:
+    """Three output channels leave most of each register idle, so compute a block of pixels at once."""
+    places = [(offset, _BLOCK - 1 - offset) for offset in range(_BLOCK)]
+    shifted = [
+        np.pad(layer.kernel.numpy(), (rows, columns, (0, 0), (0, 0))) for rows in places for columns in places
+    ]
+    kernel, bias = np.concatenate(shifted, axis=-1), np.tile(layer.bias.numpy(), _BLOCK**2)
+    return lambda x: tf.nn.depth_to_space(
+        tf.nn.conv2d(_reflect(x, layer.border), kernel, _BLOCK, "VALID") + bias, _BLOCK
+    )
+
+
+def _prelu(slopes: np.ndarray, full_integer: bool) -> Call:
+    """The converter fuses the second form into PRELU, which XNNPACK has only in float."""
+    if full_integer:
+        return lambda x: tf.nn.relu(x) + tf.minimum(x, 0.0) * slopes
+    return lambda x: tf.nn.relu(x) + (-slopes) * tf.nn.relu(-x)
+
+
+def _pool_as_conv(layer: keras.layers.AveragePooling2D) -> Call:
+    """XNNPACK has no int8 average pool."""
+
+    def call(x: Tensor) -> Tensor:
+        kernel = np.full((*layer.pool_size, x.shape[-1], 1), 1 / np.prod(layer.pool_size), np.float32)
+        return tf.nn.depthwise_conv2d(x, kernel, (1, *layer.strides, 1), "VALID")
+
+    return call
+
+
+def _folded_halves(unit: ConvUnit, full_integer: bool) -> list[tuple[np.ndarray, np.ndarray, Call]]:
+    """(kernel, bias, activation) of the even output channels and of the odd ones, with batch norm folded in."""
+    norm = unit.norm
+    scale = norm.gamma.numpy() / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
+    kernel, bias = unit.conv.kernel.numpy() * scale, norm.beta.numpy() - norm.moving_mean.numpy() * scale
+    slopes = unit.activation.alpha.numpy()
+    return [
+        (kernel[..., half], bias[half], _prelu(slopes[..., half], full_integer)) for half in _EVEN_AND_ODD
+    ]
+
+
+def _paired_stem(stem: ConvUnit, paired: ConvUnit, full_integer: bool) -> Call:
+    """`mbf`'s first two layers. XNNPACK cannot swap channels, so the stem makes even and odd ones apart.
+
+    The output has all even channels, and then all odd ones.
+    """
+    stem_halves, paired_halves = _folded_halves(stem, full_integer), _folded_halves(paired, full_integer)
+
+    def call(x: Tensor, training: bool = False) -> Tensor:
+        x = tf.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        members = [
+            activate(tf.nn.conv2d(x, kernel, 2, "VALID") + bias) for kernel, bias, activate in stem_halves
+        ]
+        outputs = []
+        for kernel, bias, activate in paired_halves:
+            first, second = (
+                tf.nn.depthwise_conv2d(member, kernel[:, :, i, :, None], [1] * 4, "SAME")
+                for i, member in enumerate(members)
+            )
+            outputs.append(activate((first + bias) + second))
+        return tf.concat(outputs, axis=-1)
+
+    return call
+
+
+def rewrite_for_xnnpack(model: keras.Model, full_integer: bool) -> None:
+    """Changes the model in place, so that it serves only for conversion."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, ReflectedConv):
+            layer.call = _reflected_conv(layer)
+        elif isinstance(layer, keras.layers.PReLU):
+            layer.call = _prelu(layer.alpha.numpy(), full_integer)
+        elif isinstance(layer, keras.layers.AveragePooling2D) and full_integer:
+            layer.call = _pool_as_conv(layer)
+    if isinstance(model, Generator):
+        model.to_rgb.call = _blockwise_conv(model.to_rgb)
+    if isinstance(model, MobileFaceNet) and isinstance(model.blocks[1].conv, PairedConv):
+        stem, paired, following = model.blocks[:3]
+        stem.call = _paired_stem(stem, paired, full_integer)
+        paired.call = lambda x, training=False: x
+        kernel = following.expand.conv.kernel
+        kernel.assign(np.concatenate([kernel.numpy()[:, :, half] for half in _EVEN_AND_ODD], axis=2))

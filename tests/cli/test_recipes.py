@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+
+from tfface import InputError
+from tfface.cli.flags import Flags
+from tfface.cli.recipes import apply_recipe, declare_config
+from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
+
+
+def parse(*arguments):
+    flags = Flags("", "")
+    flags.path("labeled", "", repeats=True)
+    declare_config(flags)
+    flags.options(EmbedderOptions)
+    flags.options(AugmenterOptions, "augmenter_")
+    flags.options(LoopOptions)
+    apply_recipe(flags, arguments, {"embedder": "", "augmenter": "augmenter_"})
+    flags.parse(arguments)
+    return flags
+
+
+def test_the_paper_recipe_is_section_4_1():
+    flags = parse("--config=paper")
+    e, a = flags.read(EmbedderOptions), flags.read(AugmenterOptions, "augmenter_")
+    assert (e, a) == (EmbedderOptions(), AugmenterOptions())
+    assert (e.backbone, e.embedding_size, e.steps, e.batch_size) == ("iresnet50", 512, 150_000, 256)
+    assert (e.loss, e.scale, e.margin, e.warmup, e.jitter) == ("cosface", 30, 0.5, 0, 0)
+    assert (e.unlabeled_share, e.augmented_share, e.alignment_weight, e.consistency_weight) == (
+        0.25,
+        0.2,
+        0.01,
+        0,
+    )
+    assert (a.steps, a.batch_size, a.learning_rate, a.rate_drops) == (160_000, 8, 1e-4, (0.5,))
+    assert (a.image_weight, a.reconstruction_weight, a.style_weight, a.crop, a.match_blur) == (
+        1,
+        10,
+        1,
+        112,
+        False,
+    )
+
+
+def test_the_default_recipe_fits_a_cpu():
+    flags = parse()
+    assert (flags.backbone, flags.augmenter_crop < 112) == ("edge", True)
+
+
+def test_the_command_line_wins_wherever_config_stands():
+    assert parse("--steps=7", "--config", "paper").steps == parse("--config=paper", "--steps=7").steps == 7
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--steps=7\n--backbone=mbf\n--labeled=a b\n--labeled=c#d\n",
+        "\ufeff--steps=7\r\n\r\n# why\r\n--backbone=MBF  # wide\r\n--labeled=a b\r\n--labeled=c#d",
+        '  --steps 7\n--backbone = mbf\n--labeled="a b"\n--labeled=c#d\n',
+    ],
+)
+def test_a_flagfile_as_people_write_it(text, tmp_path):
+    (tmp_path / "my.cfg").write_bytes(text.encode())
+    flags = parse(f"--config={tmp_path / 'my.cfg'}")
+    assert (flags.steps, flags.backbone, flags.labeled) == (7, "mbf", [Path("a b"), Path("c#d")])
+    assert flags.embedding_size == parse().embedding_size
+    assert parse(f"--config={tmp_path / 'my.cfg'}", "--labeled=e").labeled == [Path("e")]
+
+
+def test_a_flagfile_builds_on_another_beside_it(tmp_path):
+    (tmp_path / "base.cfg").write_text("--config=paper\n--steps=5\n--margin=0.2\n")
+    (tmp_path / "my.cfg").write_text("--steps=7\n--config=base.cfg\n")
+    flags = parse(f"--config={tmp_path / 'my.cfg'}")
+    assert (flags.steps, flags.margin, flags.backbone) == (7, 0.2, "iresnet50")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("My recipe\n--steps=7", "line 1: expected one --flag"),
+        ("--steps=7 --seed=1", "line 1: expected one --flag"),
+        ("\n--stpes=7", "line 2: unknown flag --stpes"),
+        ("--margin=0,5", "line 1: .*margin"),
+        ("--config=my.cfg", "includes itself"),
+    ],
+)
+def test_a_bad_flagfile_names_its_line(text, message, tmp_path):
+    (tmp_path / "my.cfg").write_text(text)
+    with pytest.raises(InputError, match=rf"my\.cfg.*{message}"):
+        parse(f"--config={tmp_path / 'my.cfg'}")
+
+
+def test_a_runs_saved_flags_repeat_it(trained):
+    flags = parse(f"--config={trained / 'embedder/flags.cfg'}")
+    assert flags.read(EmbedderOptions) == parse(
+        "--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05"
+    ).read(EmbedderOptions)

@@ -1,0 +1,63 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tfface.quiet import start_tensorflow
+
+start_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+
+from support import run_cli  # noqa: E402
+from tfface.data.synthetic import write_sample_set  # noqa: E402
+
+# For the two-replica tests. It can only be set before TensorFlow runs anything.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _library_logging():
+    """Undoes the command line's log set-up, so that `caplog` sees the library's warnings."""
+    log = logging.getLogger("tfface")
+    log.handlers, log.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    root = os.environ.get("TFFACE_TEST_DATA")
+    if not root:
+        pytest.skip("needs real faces: set TFFACE_TEST_DATA")
+    return Path(root)
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """A folder with labeled/ and unlabeled/ drawn faces."""
+    root = tmp_path_factory.mktemp("drawn")
+    write_sample_set(root, people=24, shots=4, unlabeled=24)
+    return root
+
+
+@pytest.fixture(scope="session")
+def pipeline_flags(drawn):
+    return [
+        f"--labeled={drawn / 'labeled'}",
+        f"--unlabeled={drawn / 'unlabeled'}",
+        *["--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05", "--reports=2"],
+        *["--augmenter_steps=30", "--augmenter_crop=32"],
+    ]
+
+
+@pytest.fixture(scope="session")
+def trained(pipeline_flags, tmp_path_factory):
+    """The output folder of a short pipeline."""
+    out = tmp_path_factory.mktemp("trained")
+    assert run_cli("pipeline", *pipeline_flags, f"--out={out}") == 0
+    return out

@@ -1,0 +1,117 @@
+import shutil
+import unicodedata
+
+import cv2
+import numpy as np
+import pytest
+
+from support import faces
+from tfface import InputError
+from tfface.data import transforms
+from tfface.data.batches import EmbedderBatches, Shuffle
+from tfface.data.faces import load_labeled, load_unlabeled
+from tfface.data.folders import list_images
+from tfface.data.sharpness import matching_sigmas
+from tfface.options import EmbedderOptions
+from tfface.runtime.images import write_image
+
+
+def flat_people(root, people=6, shots=5):
+    """Every pixel of person p's images is 10 p + 5, so a batch shows whose faces it holds."""
+    for person in range(people):
+        for shot in range(shots):
+            write_image(root / f"p{person}/{shot}.png", np.full((112, 112, 3), 10 * person + 5, np.uint8))
+    return root
+
+
+def test_listing_skips_clutter_and_names_what_it_cannot_use(tmp_path, caplog):
+    wanted = ["Zoë/A.JPG", "a/deep/er/b.WebP", "李/1.pgm"]
+    for name in [
+        *wanted,
+        ".DS_Store",
+        "a/._b.jpg",
+        ".git/x.png",
+        "__MACOSX/a/b.jpg",
+        "a/Thumbs.db",
+        "a/c.heic",
+    ]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert list_images(tmp_path) == wanted
+    assert caplog.text.rstrip().endswith(": a/c.heic")
+
+
+def test_equal_names_in_two_folders_are_one_person(tmp_path):
+    for root, form in (("real", "NFC"), ("generated", "NFD")):
+        for name in ("Zoë", root):
+            write_image(tmp_path / root / unicodedata.normalize(form, name) / "1.png", faces(1)[0])
+    labeled = load_labeled([tmp_path / "real", tmp_path / "generated"])
+    assert [labeled.people[label] for label in labeled.labels] == ["Zoë", "real", "Zoë", "generated"]
+
+
+def test_a_flat_folder_is_not_a_labeled_set(drawn):
+    with pytest.raises(InputError, match="one folder a person"):
+        load_labeled([drawn / "unlabeled"])
+
+
+def test_a_folder_of_photos_is_refused_and_points_to_alignment(tmp_path):
+    for index in range(3):
+        write_image(tmp_path / f"{index}.jpg", np.zeros((480, 640, 3), np.uint8))
+    with pytest.raises(InputError, match=r"3 of 3 .*0\.jpg: is 640x480.*align"):
+        load_unlabeled([tmp_path])
+
+
+def test_an_unreadable_face_is_named_once_and_replaced_with_a_true_label(tmp_path, caplog):
+    flat_people(tmp_path)
+    (tmp_path / "p0/0.png").write_bytes(b"oops")
+    labeled = load_labeled([tmp_path])
+    (tmp_path / "p3/1.png").unlink()
+    batch = EmbedderBatches(labeled, None, False, EmbedderOptions(batch_size=60), 0, 1)(0, 0)
+    np.testing.assert_array_equal(batch["clean"].mean(axis=(1, 2, 3)), 10 * batch["clean_labels"] + 5)
+    assert set(labeled.unreadable) == {str(tmp_path / "p0/0.png"), str(tmp_path / "p3/1.png")}
+    assert caplog.text.count("p0/0.png") == caplog.text.count("p3/1.png") == 1
+
+
+def test_a_set_that_vanishes_is_an_error(tmp_path):
+    labeled = load_labeled([flat_people(tmp_path / "set")])
+    shutil.rmtree(tmp_path / "set")
+    with pytest.raises(InputError, match="can no longer be read"):
+        labeled.read(0)
+
+
+def test_every_epoch_is_a_new_permutation_of_the_whole_set():
+    shuffle = Shuffle(1000, 0, 1)
+    first, second = np.concatenate([shuffle.take(step, 16) for step in range(125)]).reshape(2, 1000)
+    assert sorted(first) == sorted(second) == list(range(1000))
+    assert abs(np.corrcoef([first, second, range(1000)])[np.triu_indices(3, 1)]).max() < 0.1
+
+
+def test_the_papers_batch_and_its_split_over_replicas(drawn):
+    sets = load_labeled([drawn / "labeled"]), load_unlabeled([drawn / "unlabeled"])
+    options = EmbedderOptions(consistency_weight=0.2, jitter=0.05)
+    whole = EmbedderBatches(*sets, True, options, 0, 1)(7, 0)
+    sizes = {name: len(whole[name]) for name in ("clean", "augmented", "styles", "unlabeled", "perturbed")}
+    assert sizes == {"clean": 154, "augmented": 38, "styles": 38, "unlabeled": 64, "perturbed": 64}
+    halves = [EmbedderBatches(*sets, True, options, 0, 2)(7, replica) for replica in range(2)]
+    np.testing.assert_equal({name: np.concatenate([half[name] for half in halves]) for name in whole}, whole)
+
+
+def test_the_perturbation_covers_half_the_faces_by_5_to_25_percent():
+    white, noise = (
+        np.full((112, 112, 3), 255, np.uint8),
+        np.random.default_rng(0).random((400, transforms.NOISE_SIZE)),
+    )
+    covered = np.array([np.mean(transforms.perturb(white, row) == 0) for row in noise])
+    assert np.mean(covered > 0) == pytest.approx(0.5, abs=0.08)
+    assert (covered[covered > 0].min(), covered.max()) == pytest.approx((0.05, 0.25), abs=0.01)
+    assert white.min() == 255
+
+
+def test_the_fitted_blur_recovers_that_of_the_target():
+    clean = faces(60)
+    dim_and_blurred = np.stack([cv2.GaussianBlur(face, (0, 0), 2.5) // 2 for face in faces(60, 60)])
+    low, median, high = matching_sigmas(clean, dim_and_blurred, [-1, 0, 1])
+    assert low < median < high
+    assert median == pytest.approx(2.5, abs=0.35)
+    assert matching_sigmas(clean, faces(60, 60), [0])[0] < 0.6

@@ -1,0 +1,277 @@
+import dataclasses
+import importlib.util
+import shutil
+
+import cv2
+import keras
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+import tfface
+from support import faces, randomise, run_cli, worst_cosine
+from tfface.export import samples, stage
+from tfface.export.checks import ExportError
+from tfface.export.tensorrt_engine import build_engine
+from tfface.models import Generator, build_backbone
+from tfface.models.storage import load_product, save_product
+from tfface.runs import Run
+from tfface.runtime.engines.tensorrt import NoGpuError
+
+FACES = faces(5, 900).astype(np.float32)
+STYLES = np.random.default_rng(1).standard_normal((5, 8), np.float32)
+COSINES = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.98}
+DECIBELS = {"fp32": 60, "fp16": 50, "int8": 30}
+
+needs_tensorrt = pytest.mark.skipif(
+    not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))),
+    reason="needs tensorrt or tensorrt-rtx",
+)
+
+
+@pytest.fixture(autouse=True)
+def few_samples(monkeypatch):
+    monkeypatch.setattr(samples, "IMAGES_EACH", 16)
+
+
+@pytest.fixture(scope="module")
+def run_with(trained, tmp_path_factory):
+    """Makes a finished run that holds the given model."""
+
+    def make(model):
+        run = Run(shutil.copytree(trained / "embedder", tmp_path_factory.mktemp("run") / "run"))
+        run.finish(save_product(model, run.model))
+        return run.path
+
+    return make
+
+
+def settled(backbone):
+    """Random weights, with batch-norm statistics that fit them, as after training."""
+    keras.utils.set_random_seed(0)
+    model = randomise(build_backbone(backbone, 64))
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(faces(24) * np.linspace(0.4, 1, 24)[:, None, None, None], training=True)
+    return model
+
+
+@pytest.fixture(scope="module", params=["edge", "mobilefacenet", "mbf", "iresnet18", "augmenter"])
+def run(request, trained, run_with):
+    if request.param in ("edge", "augmenter"):
+        return trained / request.param.replace("edge", "embedder")
+    return run_with(settled(request.param))
+
+
+def export(run, out, *flags):
+    assert run_cli("export", f"--model={run}", f"--out={out}", *flags) == 0
+    return out
+
+
+def assert_agrees(run, precision, infer):
+    """`infer` runs the file through its library alone, on the inputs that the docs promise."""
+    model = keras.saving.load_model(run / "model.keras")
+    if isinstance(model, Generator):
+        error = np.square(infer({"image": FACES, "style": STYLES}) - model([FACES, STYLES])).mean(
+            axis=(1, 2, 3)
+        )
+        assert 10 * np.log10(255**2 / error.max()) > DECIBELS[precision]
+    else:
+        assert worst_cosine(infer({"image": FACES}), model(FACES)) > COSINES[precision]
+
+
+def in_litert(path):
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+
+    def infer(inputs):
+        for row in range(5):
+            for detail in interpreter.get_input_details():
+                interpreter.set_tensor(detail["index"], inputs[detail["name"]][row : row + 1])
+            interpreter.invoke()
+            yield interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
+
+    return interpreter, lambda inputs: np.array(list(infer(inputs)))
+
+
+def assert_one_xnnpack_partition(interpreter):
+    operators = interpreter._get_ops_details()
+    assert not any(operator["op_name"].startswith("Flex") for operator in operators)
+    (partition,) = (operator for operator in operators if operator["op_name"] == "DELEGATE")
+    assert {detail["index"] for detail in interpreter.get_input_details()} <= set(partition["inputs"])
+    assert list(partition["outputs"]) == [interpreter.get_output_details()[0]["index"]]
+
+
+def test_tflite(run, tmp_path):
+    sizes = {}
+    for precision in COSINES:
+        path = export(run, tmp_path / f"{precision}.tflite", f"--precision={precision}")
+        interpreter, infer = in_litert(path)
+        assert_one_xnnpack_partition(interpreter)
+        assert_agrees(run, precision, infer)
+        sizes[precision] = path.stat().st_size
+    assert sizes["fp16"] < 0.6 * sizes["fp32"]
+    assert sizes["int8"] < 0.35 * sizes["fp32"]
+
+
+@pytest.mark.parametrize("precision", COSINES)
+def test_onnx(run, precision, tmp_path):
+    path = export(run, tmp_path / "model.onnx", f"--precision={precision}")
+    assert_agrees(run, precision, lambda inputs: onnxruntime.InferenceSession(path).run(None, inputs)[0])
+    types = {tensor.data_type for tensor in onnx.load(path).graph.initializer}
+    assert (onnx.TensorProto.FLOAT16 in types, onnx.TensorProto.INT8 in types) == (
+        precision == "fp16",
+        precision == "int8",
+    )
+
+
+def test_fp16_onnx_keeps_norm_statistics_in_float32(trained, tmp_path):
+    graph = onnx.shape_inference.infer_shapes(
+        onnx.load(export(trained / "augmenter", tmp_path / "a.onnx", "--precision=fp16"))
+    ).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    computed_in = {
+        op: {types[node.input[0]] for node in graph.node if node.op_type == op}
+        for op in ("Conv", "ReduceMean", "Sqrt")
+    }
+    assert computed_in == {
+        "Conv": {onnx.TensorProto.FLOAT16},
+        "ReduceMean": {onnx.TensorProto.FLOAT},
+        "Sqrt": {onnx.TensorProto.FLOAT},
+    }
+
+
+def test_int8_onnx_quantises_activations_symmetrically(trained, tmp_path):
+    graph = onnx.load(export(trained / "embedder", tmp_path / "a.onnx", "--precision=int8")).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [constants[node.input[2]] for node in graph.node if node.op_type == "QuantizeLinear"]
+    assert len(zeros) >= 5
+    assert {(zero.dtype.name, zero.item()) for zero in zeros} == {("int8", 0)}
+
+
+def test_full_integer_tflite(trained, tmp_path):
+    interpreter, infer = in_litert(
+        export(trained / "embedder", tmp_path / "a.tflite", "--precision=int8", "--full_integer")
+    )
+    assert_one_xnnpack_partition(interpreter)
+    assert_agrees(trained / "embedder", "int8", infer)
+    floats = {tensor["name"] for tensor in interpreter.get_tensor_details() if tensor["dtype"] == np.float32}
+    assert floats == {"image", "embedding"}
+
+
+@pytest.mark.parametrize("precision", COSINES)
+def test_insightfaces_convention_runs_in_opencv(precision, trained, tmp_path):
+    path = export(trained / "embedder", tmp_path / "a.onnx", "--insightface", f"--precision={precision}")
+    blob = cv2.dnn.blobFromImages(list(FACES[..., ::-1]), 1 / 127.5, (112, 112), (127.5,) * 3, swapRB=True)
+    assert_agrees(
+        trained / "embedder",
+        precision,
+        lambda _: onnxruntime.InferenceSession(path).run(None, {"image": blob})[0],
+    )
+    assert_agrees(
+        trained / "embedder", precision, lambda _: tfface.Embedder(path).embed(FACES.astype(np.uint8))
+    )
+    # InsightFace would take nodes with these names for a model that normalises its own input.
+    assert not any(node.name.startswith(("Sub", "_minus")) for node in onnx.load(path).graph.node[:8])
+    if precision == "fp32":
+        network = cv2.dnn.readNetFromONNX(str(path))
+        network.setInput(blob)
+        assert_agrees(trained / "embedder", precision, lambda _: network.forward())
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_a_model_built_in_mixed_precision_exports_in_float32(policy, trained, run_with, tmp_path):
+    keras.config.set_dtype_policy(policy)
+    try:
+        model = build_backbone("edge", 128, synchronized=True)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    model.set_weights(load_product(trained / "embedder/model.keras").get_weights())
+    assert_agrees(trained / "embedder", "fp32", in_litert(export(run_with(model), tmp_path / "a.tflite"))[1])
+
+
+def test_an_export_that_strays_fails_and_leaves_the_old_file(trained, tmp_path, monkeypatch, capsys):
+    convert = stage.to_tflite
+    monkeypatch.setattr(stage, "to_tflite", lambda model, *rest: convert(randomise(model), *rest))
+    (tmp_path / "a.tflite").write_text("the last good export")
+    assert run_cli("export", f"--model={trained / 'embedder'}", f"--out={tmp_path / 'a.tflite'}") == 2
+    assert "was not written: it strays" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the last good export"]
+
+
+def test_fp16_is_refused_when_an_activation_nears_its_limit(trained, run_with, tmp_path, capsys):
+    model = load_product(trained / "embedder/model.keras")
+    model.blocks[1].norm.gamma.assign(model.blocks[1].norm.gamma * 1e4)
+    assert (
+        run_cli("export", f"--model={run_with(model)}", "--precision=fp16", f"--out={tmp_path / 'a.tflite'}")
+        == 2
+    )
+    assert "fp16 is safe only up to 16,376" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_generator_whose_kernels_grew_still_fits_fp16(trained, run_with, tmp_path):
+    model = load_product(trained / "augmenter/model.keras")
+    model.styled.kernel.assign(model.styled.kernel * 300)
+    run = run_with(model)
+    assert_agrees(run, "fp16", in_litert(export(run, tmp_path / "a.tflite", "--precision=fp16"))[1])
+
+
+def test_the_check_never_sees_a_calibration_image(drawn, tmp_path):
+    for copy in "ab":
+        shutil.copytree(drawn / "unlabeled", tmp_path / copy)
+    gathered = samples.gather_samples([tmp_path], "embedder", calibrates=True)
+    calibration, check = (
+        {image.tobytes() for image in part[0]} for part in (gathered.calibration, gathered.check)
+    )
+    assert len(calibration) >= 8 <= len(check)
+    assert not calibration & check
+
+
+def test_without_the_training_faces(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Run, "data_folders", lambda _: [])
+    export(trained / "embedder", tmp_path / "a.tflite")
+    assert "on 16 drawn faces" in capsys.readouterr().out
+    assert (
+        run_cli(
+            "export", f"--model={trained / 'embedder'}", "--precision=int8", f"--out={tmp_path / 'a.onnx'}"
+        )
+        == 2
+    )
+    assert "needs --calibration" in capsys.readouterr().err
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("precision", COSINES)
+def test_tensorrt_builds(run, precision, tmp_path, capsys):
+    path = export(run, tmp_path / "model.engine", f"--precision={precision}")
+    assert dataclasses.replace(Run(run).info(), precision=precision).to_json().encode() in path.read_bytes()
+    report = capsys.readouterr().out
+    assert ("NOT RUN" in report) != ("in TensorRT on the GPU" in report)
+
+
+@needs_tensorrt
+def test_tensorrt_shows_every_parser_error(trained):
+    x, y, z = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xyz")
+    nodes = [onnx.helper.make_node("Unheard", ["x"], ["y"]), onnx.helper.make_node("Unseen", ["x"], ["z"])]
+    model = onnx.helper.make_model(onnx.helper.make_graph(nodes, "broken", [x], [y, z]))
+    with pytest.raises(ExportError, match=r"(?s)could not parse.*Unheard.*Unseen"):
+        build_engine(model.SerializeToString(), Run(trained / "embedder").info(), 4)
+
+
+@needs_tensorrt
+def test_tensorrt_engines_run_on_a_gpu(trained, tmp_path):
+    paths = [
+        export(trained / kind, tmp_path / f"{kind}.engine", "--max_batch=2")
+        for kind in ("embedder", "augmenter")
+    ]
+    try:
+        embedder, augmenter = tfface.Embedder(paths[0]), tfface.Augmenter(paths[1])
+    except NoGpuError:
+        pytest.skip("needs an NVIDIA GPU")
+    pixels = FACES.astype(np.uint8)
+    assert_agrees(trained / "embedder", "fp32", lambda _: embedder.embed(pixels))
+    assert_agrees(trained / "augmenter", "fp16", lambda _: augmenter.augment(pixels, STYLES))

@@ -1,0 +1,69 @@
+"""Helpers that several test files use."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from tfface.cli.main import main
+from tfface.data.synthetic import draw_face
+
+
+def run_cli(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def run_python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def faces(count, first=0):
+    return np.stack([draw_face(person, 0) for person in range(first, first + count)])
+
+
+def randomise(model, seed=0):
+    """Moves every weight off its initial value, so that a misplaced slope or statistic shows."""
+    rng = np.random.default_rng(seed)
+    for weight in model.weights:
+        if weight.name in ("gamma", "moving_variance", "scale", "alpha"):
+            weight.assign(weight.numpy() * rng.uniform(0.7, 1.3, weight.shape))
+        elif weight.name in ("beta", "moving_mean", "shift", "bias"):
+            weight.assign(weight.numpy() + rng.normal(0, 0.1, weight.shape))
+        elif weight.name == "sigmas":
+            weight.assign(np.linspace(0.25, 5, weight.shape[0])[:, None])
+    return model
+
+
+def unit(vectors):
+    vectors = np.asarray(vectors, np.float64)
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def worst_cosine(first, second):
+    return np.sum(unit(first) * unit(second), axis=-1).min()
+
+
+def convolve(x, kernel, stride=1, dilation=1, pad=0, mode="constant", groups=1):
+    """A convolution of (batch, height, width, channels), one output pixel at a time."""
+    x = np.pad(np.asarray(x, np.float64), ((0, 0), (pad, pad), (pad, pad), (0, 0)), mode)
+    span = dilation * (kernel.shape[0] - 1) + 1
+    rows, columns = (range(0, side - span + 1, stride) for side in x.shape[1:3])
+    grouped = kernel.reshape(*kernel.shape[:3], groups, -1)
+    output = np.zeros((len(x), len(rows), len(columns), kernel.shape[-1]))
+    for i, top in enumerate(rows):
+        for j, left in enumerate(columns):
+            window = x[:, top : top + span : dilation, left : left + span : dilation]
+            window = window.reshape(*window.shape[:3], groups, -1)
+            output[:, i, j] = np.einsum("nhwgc,hwcgo->ngo", window, grouped).reshape(len(x), -1)
+    return output
+
+
+def standardise(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def log_d(logits, y):
+    """log D(y | .), from the logits of y = 1."""
+    probability = 1 / (1 + np.exp(-np.asarray(logits, np.float64)))
+    return np.log(probability if y else 1 - probability)

@@ -1,0 +1,41 @@
+"""Flags and checks that several commands share."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from tfface.cli.flags import Flags
+from tfface.errors import InputError
+from tfface.quiet import silenced
+from tfface.runtime.model import Model
+
+ModelT = TypeVar("ModelT", bound=Model)
+
+
+def declare_model(flags: Flags, *, required: bool = True) -> None:
+    flags.path("model", "A run's folder, or a .tflite, .onnx or .engine file.", required=required)
+    flags.value("threads", 0, "Threads to infer with. 0 is one a core, up to 8.")
+
+
+def open_model(cls: type[ModelT], path: Path, threads: int = 0) -> ModelT:
+    # LiteRT announces its delegate from C++.
+    with silenced():
+        return cls(path, threads or None)
+
+
+def check_output(path: Path, *suffixes: str) -> None:
+    """Fails now what would otherwise fail after the work. With `suffixes` it is a file, else a folder."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: --out must end in {' or '.join(suffixes)}")
+    if path.exists() and path.is_dir() == bool(suffixes):
+        raise InputError(f"{path}: --out must be a {'file' if suffixes else 'folder'}")
+    home = next(folder for folder in (path, *path.absolute().parents)[bool(suffixes) :] if folder.exists())
+    if not (home.is_dir() and os.access(home, os.W_OK)):
+        raise InputError(f"{path}: cannot be written, as {home} is not a folder that you may write in")
+
+
+def check_outside(out: Path, *inputs: Path) -> None:
+    """Images written inside an input folder would be read as input next time."""
+    for folder in inputs:
+        if out.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{out}: --out must be outside the input folder {folder}")

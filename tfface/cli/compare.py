@@ -1,0 +1,27 @@
+"""`tfface compare`."""
+
+from collections.abc import Sequence
+
+from tfface.cli.common import declare_model, open_model
+from tfface.cli.flags import Flags
+from tfface.options import FACE_SIZE
+from tfface.runtime.embedder import Embedder
+from tfface.runtime.images import read_face
+
+
+def main(arguments: Sequence[str]) -> None:
+    flags = Flags(
+        "tfface compare --model=MODEL A.jpg B.jpg",
+        "Prints the cosine of two aligned faces, and a verdict if the model has a measured threshold.",
+    )
+    declare_model(flags)
+    first, second = (read_face(path, FACE_SIZE) for path in flags.parse(arguments, positional=2))
+
+    embedder = open_model(Embedder, flags.model, flags.threads)
+    cosine, same_person = embedder.compare(first, second)
+    print(f"cosine {cosine:.4f}")
+    if same_person is None:
+        print("no verdict: no threshold was measured for this model, as its run had too few validation faces")
+    else:
+        verdict = "same person" if same_person else "different people"
+        print(f"{verdict} (threshold {embedder.info.threshold:.4f}, measured for FAR {embedder.info.far:g})")

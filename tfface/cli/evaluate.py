@@ -1,0 +1,68 @@
+"""`tfface evaluate pairs`."""
+
+import importlib.util
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfface.cli.common import check_output, declare_model, open_model
+from tfface.cli.flags import Flags
+from tfface.data.pairs import Pairs, read_pairs, read_pairs_in_folder
+from tfface.errors import InputError
+from tfface.evaluation.plots import plot_roc
+from tfface.evaluation.verification import verify
+from tfface.files import write_json
+from tfface.progress import progress_bar
+from tfface.runtime.embedder import Embedder
+from tfface.runtime.embeddings import Embeddings
+
+log = logging.getLogger(__name__)
+
+
+def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.ndarray:
+    """Unlike `embed`, this stops at an unreadable image: a score without its pairs is another protocol's."""
+    paths = progress_bar("embedding", len(pairs.images), "face", iterable=pairs.images, delay=1)
+    with paths:
+        return embedder.embed(paths, mirror=mirror)
+
+
+def score_pairs(embeddings: np.ndarray, pairs: Pairs, out: Path | None) -> str:
+    """Returns the table, and writes metrics.json and roc.png in `out`."""
+    result = verify(embeddings, pairs.indices, pairs.same, pairs.folds)
+    if out:
+        write_json(out / "metrics.json", result.metrics())
+        if importlib.util.find_spec("matplotlib"):
+            plot_roc(result, out / "roc.png")
+        else:
+            log.warning("No ROC plot was drawn. For one, run: pip install matplotlib")
+    return result.table()
+
+
+def pairs(arguments: Sequence[str]) -> None:
+    flags = Flags(
+        "tfface evaluate pairs (--model=MODEL --images=DIR | --embeddings=FILE.npz) --pairs=FILE [--out=DIR]",
+        "Scores verification on pairs in LFW's format, as InsightFace does.",
+    )
+    declare_model(flags, required=False)
+    flags.path("images", "The folder of the faces that --pairs names.")
+    flags.path("embeddings", "Embeddings to score, in place of a model.")
+    flags.path("pairs", "The pairs.", required=True)
+    flags.path("out", "A folder for metrics.json and roc.png.")
+    flags.value("mirror", True, "With --model, add the embedding of each face's mirror image.")
+    flags.parse(arguments)
+    if not (bool(flags.model) == bool(flags.images) != bool(flags.embeddings)):
+        raise InputError("give either --model and --images, or --embeddings")
+    if flags.out:
+        check_output(flags.out)
+
+    if flags.embeddings:
+        stored = Embeddings.load(flags.embeddings)
+        protocol = read_pairs(flags.pairs, stored.paths, flags.embeddings)
+        row_of = {path: row for row, path in enumerate(stored.paths)}
+        embeddings = stored.embeddings[[row_of[path] for path in protocol.images]]
+    else:
+        protocol = read_pairs_in_folder(flags.pairs, flags.images)
+        embeddings = embed_pairs(open_model(Embedder, flags.model, flags.threads), protocol, flags.mirror)
+    print(score_pairs(embeddings, protocol, flags.out))

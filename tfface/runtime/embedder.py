@@ -1,0 +1,84 @@
+"""Turns aligned faces into embeddings."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tfface.data.folders import list_images
+from tfface.errors import InputError
+from tfface.evaluation.verification import cosines
+from tfface.runtime.embeddings import Embeddings
+from tfface.runtime.model import Image, Images, Model, Result, Run, collect
+
+log = logging.getLogger(__name__)
+
+
+class Comparison(NamedTuple):
+    cosine: float
+    #: None if the model has no measured threshold.
+    same_person: bool | None
+
+
+class Embedder(Model):
+    """An embedder from a run or an exported file. One instance may be shared between threads."""
+
+    kind = "embedder"
+
+    @property
+    def size(self) -> int:
+        """The length of an embedding."""
+        return self.info.embedding_size or 0
+
+    def stream(self, images: Images, *, mirror: bool = False) -> Iterator[Result]:
+        """Yields each image's embedding or, if it cannot be read, the InputError that says why."""
+
+        def compute(run: Run, pixels: np.ndarray, _places: Sequence[int]) -> np.ndarray:
+            embeddings = run([pixels])
+            return embeddings + run([np.ascontiguousarray(pixels[:, :, ::-1])]) if mirror else embeddings
+
+        return self._map(images, compute)
+
+    def embed(self, images: Images, *, mirror: bool = False) -> np.ndarray:
+        """Takes square RGB uint8 arrays or file paths, and returns (n, d) float32, not normalised.
+
+        `mirror` adds the embedding of each face's mirror image, as benchmarks do.
+        """
+        return collect(self.stream(images, mirror=mirror), (self.size,), np.float32)
+
+    def embed_folder(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        mirror: bool = False,
+        progress: Callable[[list[str]], Iterator[str]] = iter,
+    ) -> Embeddings:
+        """Embeds every image under a folder. Those that cannot be read are logged, and listed in `skipped`."""
+        names = list_images(Path(folder))
+        vectors = np.empty((len(names), self.size), np.float32)
+        kept: list[str] = []
+        skipped: list[str] = []
+        results = self.stream((os.path.join(folder, name) for name in names), mirror=mirror)
+        for name, result in zip(progress(names), results, strict=True):
+            if isinstance(result, InputError):
+                log.warning("Skipping %s", result)
+                skipped.append(name)
+            else:
+                vectors[len(kept)] = result
+                kept.append(name)
+        if not kept:
+            raise InputError(f"{folder}: none of its {len(names):,} images could be used")
+        return Embeddings(kept, vectors[: len(kept)], self.info.model_id, skipped)
+
+    def compare(self, first: Image, second: Image) -> Comparison:
+        """The verdict uses `info.threshold`, which was measured for the false-accept rate `info.far`."""
+        cosine = float(cosines(*self.embed([first, second])))
+        return Comparison(cosine, None if self.info.threshold is None else cosine > self.info.threshold)
+
+    def search(self, gallery: Embeddings, images: Images) -> np.ndarray:
+        """The (images, gallery) cosines. Refuses a gallery that another model enrolled."""
+        vectors = self.embed(images)
+        return Embeddings([""] * len(vectors), vectors, self.info.model_id).cosines(gallery)

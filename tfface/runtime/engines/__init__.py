@@ -1,0 +1,51 @@
+"""Runs a model in the library that its format needs. Each library is imported only when it is used."""
+
+from pathlib import Path
+
+from tfface.errors import InputError, require_extra
+from tfface.runs import Run
+from tfface.runtime.engines.base import Engine
+
+FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".engine": "tensorrt", ".plan": "tensorrt"}
+
+
+def check_model_path(path: Path) -> None:
+    """The checks that need no library."""
+    if not path.exists():
+        raise InputError(f"{path}: no such model")
+    if path.is_dir():
+        Run(path).info()
+    elif path.suffix.lower() not in FORMAT_OF_SUFFIX:
+        raise InputError(
+            f"{path}: a model is a run's folder, or a file ending in {', '.join(FORMAT_OF_SUFFIX)}"
+        )
+    elif not path.stat().st_size:
+        raise InputError(f"{path}: is empty")
+
+
+def open_engine(path: Path, kind: str, threads: int) -> Engine:
+    """Opens a run's folder or an exported file, which must hold a model of that kind."""
+    check_model_path(path)
+    engine: Engine
+    match None if path.is_dir() else FORMAT_OF_SUFFIX[path.suffix.lower()]:
+        case "tflite":
+            from tfface.runtime.engines.litert import LiteRTEngine
+
+            engine = LiteRTEngine(path, threads)
+        case "onnx":
+            require_extra("onnx", "Running an ONNX file")
+            from tfface.runtime.engines.onnx import OnnxEngine
+
+            engine = OnnxEngine(path, threads)
+        case "tensorrt":
+            from tfface.runtime.engines.tensorrt import TensorRTEngine
+
+            engine = TensorRTEngine(path)
+        case _:
+            Run(path).info().expect(kind, path)
+            require_extra("train", "Opening a run (an exported .tflite needs nothing more)")
+            from tfface.runtime.engines.keras import KerasEngine
+
+            engine = KerasEngine(Run(path), threads)
+    engine.info.expect(kind, path)
+    return engine
