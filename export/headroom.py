@@ -1,4 +1,4 @@
-"""Checks that a model fits fp16. A CPU computes fp16 files in fp32, so an overflow would first show on a device."""
+"""Checks that a model fits fp16. A CPU computes fp16 files in fp32, so it would never show an overflow."""
 
 import math
 from collections.abc import Sequence

@@ -87,7 +87,7 @@ def to_onnx(
     if options.precision == "fp16":
         proto = _to_float16(proto, model)
     elif options.precision == "int8":
-        proto = quantise(proto, info.adapt(calibration), info.kind)
+        proto = quantise(proto, info.adapt(calibration))
     _drop_unused(proto.graph)
     del proto.opset_import[:]
     proto.opset_import.append(onnx.helper.make_opsetid("", OPSET))

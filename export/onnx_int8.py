@@ -5,21 +5,16 @@ stored in int8, and activations are quantised for as many layers as keep the out
 with those that rounding disturbs least.
 """
 
-import bisect
 from collections.abc import Sequence
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tfface.export.checks import Agreement, in_batches, outputs_of
-from tfface.export.options import Floor
-from tfface.export.weights import FEWEST_INT8_INPUTS, INT8_LIMIT, quantise_channels
+from tfface.export.checks import Forward, in_batches
+from tfface.export.int8 import FEWEST_INT8_INPUTS, INT8_LIMIT, bearable_layers, quantise_channels
 from tfface.runtime.engines.onnx import open_session, run_session
 
-# Well above the export's floors, to leave room for faces unlike the calibration set.
-_TARGETS = {"embedder": Floor(0.99, 0.998), "augmenter": Floor(36, 40)}
-_SEARCH_IMAGES = 32
 # The axes of a kernel's outputs and inputs.
 _KERNEL_AXES = {"Conv": (0, 1), "MatMul": (1, 0)}
 
@@ -91,19 +86,17 @@ def _with_quantisers(proto: onnx.ModelProto, steps: dict[str, float]) -> onnx.Mo
     return result
 
 
-def quantise(proto: onnx.ModelProto, calibration: Sequence[np.ndarray], kind: str) -> onnx.ModelProto:
+def _forward(proto: onnx.ModelProto) -> Forward:
+    session = open_session(proto.SerializeToString())
+    return lambda batch: run_session(session, batch)[0]
+
+
+def quantise(proto: onnx.ModelProto, calibration: Sequence[np.ndarray]) -> onnx.ModelProto:
     steps = list(_calibrate(proto, calibration).items())
-    sample = [batch[:_SEARCH_IMAGES] for batch in calibration]
 
-    def outputs(model: onnx.ModelProto) -> np.ndarray:
-        session = open_session(model.SerializeToString())
-        return outputs_of(lambda batch: run_session(session, batch)[0], sample)
+    def with_first(count: int) -> onnx.ModelProto:
+        return _with_quantisers(proto, dict(steps[:count]))
 
-    expected = outputs(proto)
-
-    def drifts(count: int) -> bool:
-        actual = outputs(_with_quantisers(proto, dict(steps[:count])))
-        return not Agreement.between(expected, actual).reaches(_TARGETS[kind])
-
-    bearable = bisect.bisect_left(range(1, len(steps) + 1), True, key=drifts)
-    return _with_quantisers(proto, dict(steps[:bearable]))
+    return with_first(
+        bearable_layers(len(steps), lambda n: _forward(with_first(n)), _forward(proto), calibration)
+    )

@@ -42,8 +42,8 @@ class ExportOptions(Options):
             raise InputError("--insightface needs --format=onnx or --format=tensorrt")
 
     @property
-    def calibrates(self) -> bool:
-        """TFLite's default int8 measures ranges as it runs, so it needs no images."""
+    def fixes_ranges(self) -> bool:
+        """Whether activation ranges come from the calibration faces, which must then be real ones."""
         return self.precision == "int8" and (self.full_integer or self.format != "tflite")
 
     def require_libraries(self) -> None:

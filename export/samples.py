@@ -10,6 +10,7 @@ import numpy as np
 from tfface.data.faces import load_unlabeled
 from tfface.data.synthetic import draw_face, draw_poor_face
 from tfface.errors import InputError, first_few
+from tfface.export.options import ExportOptions
 from tfface.options import STYLE_SIZE
 
 log = logging.getLogger(__name__)
@@ -44,10 +45,11 @@ def _read(folders: Sequence[Path], count: int) -> list[np.ndarray]:
     return list({image.tobytes(): image for image in images if image is not None}.values())
 
 
-def gather_samples(folders: Sequence[Path], kind: str, calibrates: bool) -> Samples:
+def gather_samples(folders: Sequence[Path], kind: str, options: ExportOptions) -> Samples:
+    calibrates = options.precision == "int8"
     if folders:
         images, source = _read(folders, IMAGES_EACH * (1 + calibrates)), f"faces from {first_few(folders)}"
-    elif calibrates:
+    elif options.fixes_ranges:
         raise InputError(
             "this export needs --calibration=DIR, a folder of aligned faces like those it will see"
         )

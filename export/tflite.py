@@ -9,10 +9,11 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 from tfface.export.checks import in_batches
+from tfface.export.int8 import FEWEST_INT8_INPUTS, bearable_layers, quantise_channels
 from tfface.export.options import ExportOptions
-from tfface.export.weights import FEWEST_INT8_INPUTS, quantise_channels
 from tfface.export.xnnpack import rewrite_for_xnnpack
 from tfface.models.tracing import trace
+from tfface.runtime.engines.litert import Session
 from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
 # The operator versions that take float activations with per-channel int8 weights.
@@ -21,7 +22,7 @@ _DYNAMIC_VERSIONS = {schema.BuiltinOperator.CONV_2D: 5, schema.BuiltinOperator.F
 
 def _convert(model: keras.Model, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
     graph = trace(model, batch=1).get_concrete_function()
-    # Given no owner of the variables, the converter freezes them; given one, it leaves them to be read at run time.
+    # Without an owner for the variables, the converter freezes them into constants.
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph])
     if options.precision == "fp16":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -33,19 +34,32 @@ def _convert(model: keras.Model, options: ExportOptions, calibration: Sequence[n
     return converter.convert()
 
 
-def _quantise_weights(model: schema.ModelT) -> None:
+def _large_layers(model: schema.ModelT) -> list[schema.OperatorT]:
+    """The operators worth int8, in the order to quantise them: largest first, and the final one last."""
+    graph = model.subgraphs[0]
+
+    def kernel(operator: schema.OperatorT) -> schema.TensorT:
+        return graph.tensors[operator.inputs[1]]
+
+    large = [
+        operator
+        for operator in graph.operators
+        if model.operatorCodes[operator.opcodeIndex].builtinCode in _DYNAMIC_VERSIONS
+        and kernel(operator).shape[-1] >= FEWEST_INT8_INPUTS
+    ]
+    return sorted(large, key=lambda operator: (operator is large[-1], -np.prod(kernel(operator).shape)))
+
+
+def _quantise_weights(model: schema.ModelT, count: int) -> None:
     """Dynamic int8: the runtime then scales each layer's input by that image's own range.
 
     The converter's own form also takes depthwise layers, which XNNPACK cannot run that way.
     """
-    graph = model.subgraphs[0]
-    for operator in graph.operators:
-        code = model.operatorCodes[operator.opcodeIndex]
-        if code.builtinCode not in _DYNAMIC_VERSIONS:
-            continue
-        tensor = graph.tensors[operator.inputs[1]]
-        if tensor.type != schema.TensorType.FLOAT32 or tensor.shape[-1] < FEWEST_INT8_INPUTS:
-            continue
+    for operator in _large_layers(model)[:count]:
+        code, tensor = (
+            model.operatorCodes[operator.opcodeIndex],
+            model.subgraphs[0].tensors[operator.inputs[1]],
+        )
         buffer = model.buffers[tensor.buffer]
         integers, scales = quantise_channels(np.frombuffer(buffer.data, np.float32).reshape(tensor.shape), 0)
         buffer.data = integers.reshape(-1).view(np.uint8)
@@ -59,11 +73,13 @@ def _quantise_weights(model: schema.ModelT) -> None:
 def _describe(model: schema.ModelT, info: ModelInfo) -> None:
     """Adds our metadata, and names the inputs and output. Other names only take up room."""
     graph = model.subgraphs[0]
+    # The converter does not keep the order of inputs.
+    graph.inputs = sorted(
+        graph.inputs, key=lambda index: info.tensor_names.index(graph.tensors[index].name.decode())
+    )
     for tensor in graph.tensors:
         tensor.name = None
-    inputs = sorted(graph.inputs, key=lambda index: -len(graph.tensors[index].shape))
-    graph.inputs = inputs
-    for index, name in zip([*inputs, *graph.outputs], info.tensor_names, strict=True):
+    for index, name in zip([*graph.inputs, *graph.outputs], info.tensor_names, strict=True):
         graph.tensors[index].name = name
 
     entry, buffer = schema.MetadataT(), schema.BufferT()
@@ -88,10 +104,18 @@ def to_tflite(
     """Consumes the model: its layers are rewritten in place."""
     rewrite_for_xnnpack(model, options.full_integer)
     content = _convert(model, options, calibration)
-    flat = schema.ModelT.InitFromPackedBuf(content)
-    if options.precision == "int8" and not options.full_integer:
-        _quantise_weights(flat)
-    _describe(flat, info)
-    builder = _AlignedBuilder(len(content))
-    builder.Finish(flat.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+
+    def finish(int8_layers: int) -> bytes:
+        flat = schema.ModelT.InitFromPackedBuf(content)
+        _quantise_weights(flat, int8_layers)
+        _describe(flat, info)
+        builder = _AlignedBuilder(len(content))
+        builder.Finish(flat.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+    if options.precision != "int8" or options.full_integer:
+        return finish(0)
+    layers = len(_large_layers(schema.ModelT.InitFromPackedBuf(content)))
+    return finish(
+        bearable_layers(layers, lambda n: Session(finish(n), 1).run, Session(finish(0), 1).run, calibration)
+    )

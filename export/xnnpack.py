@@ -66,10 +66,9 @@ def _pool_as_conv(layer: keras.layers.AveragePooling2D) -> Call:
 
 
 def _folded_halves(unit: ConvUnit, full_integer: bool) -> list[tuple[np.ndarray, np.ndarray, Call]]:
-    """(kernel, bias, activation) of the even output channels and of the odd ones, with batch norm folded in."""
-    norm = unit.norm
-    scale = norm.gamma.numpy() / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
-    kernel, bias = unit.conv.kernel.numpy() * scale, norm.beta.numpy() - norm.moving_mean.numpy() * scale
+    """(kernel, bias, activation) of the even channels and of the odd ones, with batch norm folded in."""
+    scale, bias = unit.norm.affine()
+    kernel = unit.conv.kernel.numpy() * scale
     slopes = unit.activation.alpha.numpy()
     return [
         (kernel[..., half], bias[half], _prelu(slopes[..., half], full_integer)) for half in _EVEN_AND_ODD

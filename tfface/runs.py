@@ -91,7 +91,7 @@ class Run:
         return [folder for folder in self._stored()[1] if folder.is_dir()]
 
     def check(self, plan: RunPlan) -> None:
-        """Raises unless the folder is new, or holds this very run. Data that `plan` leaves out is not compared."""
+        """Raises unless the folder is new, or holds this run. What `plan` leaves out is not compared."""
         if not self._settings.exists():
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")

@@ -160,7 +160,7 @@ MISTAKES = {
     "train embedder --labeled=FACES --out=OUT --batch_size=7 --replicas=2": "multiple of 2",
     "train embedder --labeled=FACES --out=OUT --consistency_weight=1": "needs --unlabeled",
     "train embedder --labeled=FACES --out=OUT --augmenter=RUNS/embedder": "an augmenter is needed",
-    "train embedder --labeled=FACES --out=OUT --pairs=nowhere.txt --images=FACES": "nowhere.txt: No such file",
+    "train embedder --labeled=FACES --out=OUT --pairs=no.txt --images=FACES": "no.txt: No such file",
     "train embedder --labeled=FACES --out=FACES/run": "outside the input folder",
     "train embedder --labeled=FACES --out=RUNS/evaluation": "neither a tfface run nor empty",
     "train embedder --labeled=FACES --out=RUNS/augmenter": "holds a run of the augmenter",

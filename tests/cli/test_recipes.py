@@ -33,7 +33,7 @@ def test_the_paper_recipe_is_section_4_1():
         0,
     )
     assert (a.steps, a.batch_size, a.learning_rate, a.rate_drops) == (160_000, 8, 1e-4, (0.5,))
-    assert (a.image_weight, a.reconstruction_weight, a.style_weight, a.crop, a.match_blur) == (
+    assert (a.image_weight, a.reconstruction_weight, a.style_weight, a.crop, a.fit_styles) == (
         1,
         10,
         1,
@@ -93,5 +93,5 @@ def test_a_bad_flagfile_names_its_line(text, message, tmp_path):
 def test_a_runs_saved_flags_repeat_it(trained):
     flags = parse(f"--config={trained / 'embedder/flags.cfg'}")
     assert flags.read(EmbedderOptions) == parse(
-        "--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05"
+        "--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05", "--learning_rate=0.005"
     ).read(EmbedderOptions)

@@ -14,6 +14,7 @@ import tfface
 from support import faces, randomise, run_cli, worst_cosine
 from tfface.export import samples, stage
 from tfface.export.checks import ExportError
+from tfface.export.options import ExportOptions
 from tfface.export.tensorrt_engine import build_engine
 from tfface.models import Generator, build_backbone
 from tfface.models.storage import load_product, save_product
@@ -114,7 +115,19 @@ def test_tflite(run, tmp_path):
         assert_agrees(run, precision, infer)
         sizes[precision] = path.stat().st_size
     assert sizes["fp16"] < 0.6 * sizes["fp32"]
-    assert sizes["int8"] < 0.35 * sizes["fp32"]
+    assert sizes["int8"] < 0.5 * sizes["fp32"]
+
+
+def test_int8_keeps_a_sensitive_layer_in_float(trained, run_with, tmp_path):
+    model = load_product(trained / "embedder/model.keras")
+    sturdy = export(trained / "embedder", tmp_path / "sturdy.tflite", "--precision=int8")
+    # A large offset on the last layer's input, which its batch norm takes away again.
+    model.blocks[-1].norm.beta.assign_add(100)
+    model.norm.moving_mean.assign_add(100 * model.dense.kernel.numpy().sum(axis=0))
+    run = run_with(model)
+    sensitive = export(run, tmp_path / "sensitive.tflite", "--precision=int8")
+    assert_agrees(run, "int8", in_litert(sensitive)[1])
+    assert sturdy.stat().st_size < sensitive.stat().st_size < 1.25 * sturdy.stat().st_size
 
 
 @pytest.mark.parametrize("precision", COSINES)
@@ -223,7 +236,7 @@ def test_a_generator_whose_kernels_grew_still_fits_fp16(trained, run_with, tmp_p
 def test_the_check_never_sees_a_calibration_image(drawn, tmp_path):
     for copy in "ab":
         shutil.copytree(drawn / "unlabeled", tmp_path / copy)
-    gathered = samples.gather_samples([tmp_path], "embedder", calibrates=True)
+    gathered = samples.gather_samples([tmp_path], "embedder", ExportOptions(precision="int8"))
     calibration, check = (
         {image.tobytes() for image in part[0]} for part in (gathered.calibration, gathered.check)
     )

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import faces, log_d, randomise
+from support import faces, log_d
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.options import AugmenterOptions
 from tfface.training.loop import make_step
@@ -79,12 +79,3 @@ def test_each_loss_moves_only_its_own_networks(loss, moved):
 )
 def test_the_variants_of_table_7(options, idle):
     assert moved_by_a_step(make_method(**options)) == set(NETWORKS) - idle
-
-
-def test_the_fitted_blur_is_judged_by_the_discriminator_and_left_out_of_reconstruction():
-    method = make_method(match_blur=True)
-    sharp = method.losses(BATCH)
-    randomise(method.generator.blur)
-    blurred = method.losses(BATCH)
-    assert blurred["reconstruction"] == sharp["reconstruction"]
-    assert blurred["image_adversarial"] != sharp["image_adversarial"]

@@ -33,12 +33,12 @@ MODELS = {
 # Where each weight lies in a version 1 run. Keras takes that from attribute and class names, so a
 # rename would strand users' runs: migrate them, and do not just update a digest.
 STORED_LAYOUTS = {
-    "edge": "DIGEST_edge",
-    "mobilefacenet": "DIGEST_mobilefacenet",
-    "mbf": "DIGEST_mbf",
-    "iresnet18": "DIGEST_iresnet18",
-    "generator": "DIGEST_generator",
-    "generator_a_e": "DIGEST_generator_a_e",
+    "edge": "a6f13060a0ca",
+    "mobilefacenet": "ac2f5de3133a",
+    "mbf": "39b602cac5ea",
+    "iresnet18": "618d590eb6e2",
+    "generator": "cee076977212",
+    "generator_a_e": "bc0af2e5b82f",
 }
 
 
@@ -138,9 +138,10 @@ from tfface.methods.augmenter import AugmenterMethod
 from tfface.methods.embedder import EmbedderMethod
 from tfface.options import AugmenterOptions, EmbedderOptions
 x, z, y = np.random.rand(2, 112, 112, 3) * 255, np.ones((2, 8), "float32"), np.arange(2)
-first = AugmenterMethod(AugmenterOptions(match_blur=True))
+first = AugmenterMethod(AugmenterOptions())
 second = EmbedderMethod(EmbedderOptions(backbone="edge"), 2, True, first.generator)
-batch = dict(labeled=x, clean=x, augmented=x, unlabeled=x, styles=z, prior=z, clean_labels=y, augmented_labels=y)
+batch = dict(labeled=x, clean=x, augmented=x, unlabeled=x, styles=z, prior=z)
+batch |= dict(clean_labels=y, augmented_labels=y)
 print(np.isfinite([*first.losses(batch).values(), *second.losses(batch).values()]).sum())
 """
     pytest.importorskip("jax")

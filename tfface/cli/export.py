@@ -21,7 +21,7 @@ def export_run(run: Run, options: ExportOptions, out: Path, calibration: Sequenc
         raise InputError(f"{run.path}: --insightface is for embedders, and this is an {kind}")
     check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == options.format))
     options.require_libraries()
-    samples = gather_samples(calibration or run.data_folders(), kind, options.calibrates)
+    samples = gather_samples(calibration or run.data_folders(), kind, options)
     start_tensorflow()
     from tfface.export.checks import ExportError
     from tfface.export.stage import export

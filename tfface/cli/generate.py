@@ -19,7 +19,7 @@ MAX_STYLES = 1000
 def main(arguments: Sequence[str]) -> None:
     flags = Flags(
         "tfface generate --model=MODEL --images=DIR --out=DIR",
-        "Writes each face in random styles of an augmenter: PERSON/a.jpg gives PERSON/a.jpg.style0.png and so on.",
+        "Writes each face in random styles of an augmenter: a.jpg gives a.jpg.style0.png and so on.",
     )
     declare_model(flags)
     flags.path("images", "A folder of aligned faces, at any depth.", required=True)

@@ -138,7 +138,7 @@ def augmenter(arguments: Sequence[str]) -> None:
 def embedder(arguments: Sequence[str]) -> None:
     flags = Flags(
         "tfface train embedder --labeled=DIR [--unlabeled=DIR] [--augmenter=RUN] --out=RUN",
-        "Trains a face embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
+        "Trains an embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
     )
     declare_embedder_inputs(flags, labeled_required=True)
     _parse(flags, arguments, "embedder", EmbedderOptions)

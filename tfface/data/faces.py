@@ -95,7 +95,7 @@ class FaceSet:
                 faults.append(error)
         if 2 * len(faults) > len(quick):
             raise InputError(
-                f"{first_few(self.roots)}: {len(faults)} of {len(quick)} images tried are unusable. {faults[0]}"
+                f"{first_few(self.roots)}: {len(faults)} of {len(quick)} tried are unusable. {faults[0]}"
             )
         for index in sample:
             self.try_read(index)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfface.layers.base import Shape, Tensor, serializable
@@ -42,6 +43,11 @@ class BatchNorm(keras.layers.BatchNormalization):
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving * self.momentum + batch * (1 - self.momentum))
         return output
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (scale, shift) that the layer applies in inference, to fold into the layer before it."""
+        scale = self.gamma.numpy() / np.sqrt(self.moving_variance.numpy() + self.epsilon)
+        return scale, self.beta.numpy() - self.moving_mean.numpy() * scale
 
 
 def _normalise(x: Tensor, scale: Tensor, shift: Tensor | None, *, across_channels: bool = False) -> Tensor:

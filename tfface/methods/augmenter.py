@@ -19,7 +19,7 @@ class AugmenterMethod:
 
     def __init__(self, options: AugmenterOptions) -> None:
         self.options = options
-        self.product = self.generator = Generator(options.multi_mode, options.downsample, options.match_blur)
+        self.generator = Generator(options.multi_mode, options.downsample)
         self.style_encoder = StyleEncoder()
         self.image_discriminator = ImageDiscriminator()
         self.style_discriminator = VectorDiscriminator(128)
@@ -70,9 +70,9 @@ class AugmenterMethod:
         }
 
     def _reconstruction_loss(self, labeled: Tensor, unlabeled: Tensor, unlabeled_styles: Tensor) -> Tensor:
-        """Equation 8. A face that is blurred already must not be blurred again."""
-        labeled_again = self.generator([labeled, self.style_encoder(labeled)], blurred=False)
-        unlabeled_again = self.generator([unlabeled, unlabeled_styles], blurred=False)
+        """Equation 8."""
+        labeled_again = self.generator([labeled, self.style_encoder(labeled)])
+        unlabeled_again = self.generator([unlabeled, unlabeled_styles])
         return _squared_error(labeled, labeled_again) + _squared_error(unlabeled, unlabeled_again)
 
     def _style_losses(self, unlabeled_styles: Tensor, prior: Tensor) -> dict[str, Tensor]:

@@ -28,8 +28,6 @@ class Objective:
 
 
 class Method(Protocol):
-    #: The network that a finished run keeps.
-    product: keras.Model
     #: Keyed by the name of the loss in `losses`.
     objectives: dict[str, Objective]
 

@@ -25,9 +25,7 @@ class EmbedderMethod:
     ) -> None:
         self.options = options
         self.augmenter = augmenter
-        self.product = self.backbone = build_backbone(
-            options.backbone, options.embedding_size, options.sync_batch_norm
-        )
+        self.backbone = build_backbone(options.backbone, options.embedding_size, options.sync_batch_norm)
         self.head = MarginHead(classes, options.scale, options.margin, options.loss)
         self.head.build((None, options.embedding_size))
         self.schedule = RateSchedule(options.learning_rate, options.steps, options.rate_drops, options.warmup)

@@ -67,7 +67,7 @@ class Generator(Network):
         self.to_rgb = ReflectedConv(3, 5, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
         self.blur = StyleBlur(dtype="float32") if blurs else None
 
-    def call(self, inputs: list[Tensor], blurred: bool = True) -> Tensor:
+    def call(self, inputs: list[Tensor]) -> Tensor:
         pixels, styles = inputs
         styles = styles if self.multi_mode else styles * 0
         x = centre_pixels(ops.cast(pixels, self.compute_dtype))
@@ -80,7 +80,7 @@ class Generator(Network):
                 x = ops.image.resize(x, (2 * x.shape[1], 2 * x.shape[2]), "nearest")
             x = ops.relu(norm(conv(x)))
         x = ops.tanh(ops.cast(self.to_rgb(x), "float32"))
-        if self.blur is not None and blurred:
+        if self.blur is not None:
             x = self.blur(x, styles[:, -1:])
         return (x + 1) * PIXEL_MIDPOINT
 

@@ -34,7 +34,8 @@ class Augmenter(Model):
                 or not np.isfinite(styles).all()
             ):
                 raise InputError(
-                    f"styles must be finite, of shape ({STYLE_SIZE},) or ({len(images)}, {STYLE_SIZE}); got {styles.shape}"
+                    f"styles must be finite, of shape ({STYLE_SIZE},) or ({len(images)}, {STYLE_SIZE}); "
+                    f"got shape {styles.shape}"
                 )
             style_at = np.broadcast_to(styles, (len(images), STYLE_SIZE)).__getitem__
 

@@ -56,7 +56,7 @@ class Embedder(Model):
         mirror: bool = False,
         progress: Callable[[list[str]], Iterator[str]] = iter,
     ) -> Embeddings:
-        """Embeds every image under a folder. Those that cannot be read are logged, and listed in `skipped`."""
+        """Embeds every image under a folder. Unreadable ones are logged, and listed in `skipped`."""
         names = list_images(Path(folder))
         vectors = np.empty((len(names), self.size), np.float32)
         kept: list[str] = []

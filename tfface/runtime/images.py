@@ -68,7 +68,7 @@ def as_face(image: np.ndarray | str | os.PathLike[str], size: int) -> np.ndarray
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
         raise InputError(
-            f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} of shape {pixels.shape}"
+            f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}"
         )
     _check_shape("an image array", pixels.shape[1], pixels.shape[0])
     return _resize(pixels, size)

@@ -5,20 +5,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfface.data.faces import FaceSet
-from tfface.data.sharpness import matching_sigmas
 from tfface.evaluation.plots import tile
-from tfface.layers.blur import KNOTS
 from tfface.methods.augmenter import AugmenterMethod
+from tfface.models import Generator
 from tfface.models.storage import save_product
 from tfface.options import STYLE_SIZE
 from tfface.runtime.images import to_uint8, write_image
 from tfface.training.jobs import AugmenterJob
 from tfface.training.loop import train
 from tfface.training.strategy import make_strategy
+from tfface.training.style_fit import fit_styles
 
 SHEET_FACES = 6
 SHEET_STYLES = 9
-BLUR_FACES = 500
+FIT_FACES = 500
 
 
 def _spread(faces: FaceSet, count: int) -> np.ndarray:
@@ -41,12 +41,15 @@ def train_augmenter(job: AugmenterJob) -> None:
     keras.utils.set_random_seed(job.loop.seed)
     with strategy.scope():
         method = AugmenterMethod(job.options)
-    if method.generator.blur is not None:
-        clean, target = (_spread(faces, BLUR_FACES) for faces in (job.labeled, job.unlabeled))
-        method.generator.blur.sigmas.assign(matching_sigmas(clean, target, KNOTS.tolist())[:, None])
+
+    def product() -> Generator:
+        if not (job.options.fit_styles and job.options.reconstructs):
+            return method.generator
+        clean, target = _spread(job.labeled, FIT_FACES // 4), _spread(job.unlabeled, FIT_FACES)
+        return fit_styles(method.generator, method.style_encoder, clean, target)
 
     def report(step: int) -> dict[str, float]:
-        sheet = draw_sheet(method.generator, job.labeled, job.unlabeled)
+        sheet = draw_sheet(product(), job.labeled, job.unlabeled)
         write_image(job.run.sheets / f"step-{step:07d}.png", sheet)
         tf.summary.image("sheet", sheet[None], step)
         return {}
@@ -61,4 +64,4 @@ def train_augmenter(job: AugmenterJob) -> None:
             options=job.loop,
             report=report,
         )
-        job.run.finish(save_product(method.product, job.run.model))
+        job.run.finish(save_product(product(), job.run.model))

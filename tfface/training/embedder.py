@@ -73,5 +73,5 @@ def train_embedder(job: EmbedderJob) -> None:
             options=job.loop,
             report=report,
         )
-        info = save_product(method.product, job.run.model)
+        info = save_product(method.backbone, job.run.model)
         job.run.finish(validator.add_threshold(info, job.options.far) if validator else info)

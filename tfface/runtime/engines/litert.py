@@ -28,9 +28,7 @@ class Session:
     def __init__(self, content: bytes, threads: int) -> None:
         self.interpreter = Interpreter(model_content=content, num_threads=threads)
         self.interpreter.allocate_tensors()
-        # The converter does not keep the order of inputs. The image has more axes than the style.
-        details = sorted(self.interpreter.get_input_details(), key=lambda detail: -len(detail["shape"]))
-        self._inputs = [detail["index"] for detail in details]
+        self._inputs = [detail["index"] for detail in self.interpreter.get_input_details()]
         self._output = self.interpreter.get_output_details()[0]["index"]
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -45,7 +43,7 @@ class Session:
 
 
 class LiteRTEngine(Engine):
-    """A few images share all threads, for latency. Many get a one-thread interpreter a lane, for throughput."""
+    """A few images share all threads, for latency. Many are spread over one-thread interpreters."""
 
     chunk = 8
 

@@ -25,7 +25,7 @@ def tensorrt_module() -> str:
         if importlib.util.find_spec(name):
             return name
     raise MissingExtraError(
-        'TensorRT is not installed. In the tfface checkout, run: pip install ".[tensorrt]" or ".[tensorrt-rtx]"'
+        'This needs TensorRT. In the tfface checkout, run: pip install ".[tensorrt]" (or ".[tensorrt-rtx]")'
     )
 
 

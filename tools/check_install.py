@@ -1,0 +1,62 @@
+"""Tries the last commit as users get it, outside the checkout: `make install-check`.
+
+The pipeline runs from a built wheel and from a git URL; then the base install, which has no
+TensorFlow, must embed as the Keras model does.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+SHORT_RUN = ["--steps=20", "--augmenter_steps=5", "--reports=1"]
+
+
+def run(folder: Path, *command: object) -> str:
+    print("+", *command, flush=True)
+    return subprocess.run(
+        list(map(str, command)), cwd=folder, check=True, text=True, stdout=subprocess.PIPE
+    ).stdout
+
+
+def make_environment(folder: Path, name: str, requirement: str) -> Path:
+    run(folder, sys.executable, "-m", "venv", name)
+    run(folder, folder / name / "bin/pip", "install", "--quiet", requirement)
+    return folder / name / "bin"
+
+
+def check(folder: Path) -> None:
+    # From a clone, so that files which are not committed cannot hide a gap in the package.
+    run(folder, "git", "clone", "--quiet", CHECKOUT, "source")
+    run(folder, sys.executable, "-m", "build", "--outdir=dist", "source")
+    (wheel,) = folder.glob("dist/*.whl")
+
+    full = make_environment(folder, "full", f"{wheel}[train]")
+    run(folder, full / "tfface", "pipeline", *SHORT_RUN, "--out=from_wheel")
+    run(folder, full / "pip", "uninstall", "--quiet", "--yes", "tfface")
+    run(folder, full / "pip", "install", "--quiet", f"tfface[train] @ git+{(folder / 'source').as_uri()}")
+    run(folder, full / "tfface", "pipeline", *SHORT_RUN, "--out=from_git")
+
+    base = make_environment(folder, "base", str(wheel))
+    if "tensorflow" in run(folder, base / "pip", "freeze").lower():
+        raise SystemExit("the base install brings TensorFlow")
+    images = "--images=from_wheel/drawn_faces/unlabeled"
+    run(folder, base / "tfface", "embed", "--model=from_wheel/embedder.tflite", images, "--out=device.npz")
+    run(folder, full / "tfface", "embed", "--model=from_wheel/embedder", images, "--out=keras.npz")
+    device, keras = (
+        np.load(folder / name)["embeddings"].astype(float) for name in ("device.npz", "keras.npz")
+    )
+    worst = np.min((device * keras).sum(1) / np.linalg.norm(device, axis=1) / np.linalg.norm(keras, axis=1))
+    print(f"Worst cosine between the base install and Keras, over {len(device)} faces: {worst:.7f}")
+    if not worst >= 0.9999:
+        raise SystemExit("the base install does not match the Keras model")
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        check(Path(scratch))
