@@ -22,9 +22,7 @@ def quantise_channels(weights: np.ndarray, axis: int) -> tuple[np.ndarray, np.nd
     """Returns symmetric int8 values, and a float32 scale for each index of `axis`."""
     others = tuple(i for i in range(weights.ndim) if i != axis)
     # Weight decay can leave a channel at zero, and runtimes refuse a scale that is zero or subnormal.
-    scales = np.maximum(np.abs(weights).max(axis=others, keepdims=True) / INT8_LIMIT, 1e-12).astype(
-        np.float32
-    )
+    scales = np.maximum(np.abs(weights).max(axis=others, keepdims=True) / INT8_LIMIT, 1e-12).astype(np.float32)
     return np.rint(weights / scales).astype(np.int8), scales.reshape(-1)
 
 

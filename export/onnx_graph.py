@@ -12,7 +12,7 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 import tfface
 from tfface.export.onnx_int8 import quantise
 from tfface.export.options import ExportOptions
-from tfface.models import Generator
+from tfface.models import Generator, ViewGenerator
 from tfface.models.tracing import signature, trace
 from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
@@ -22,9 +22,7 @@ OPSET = 17
 
 def _convert(model: keras.Model, info: ModelInfo) -> onnx.ModelProto:
     channels_first = ["image:0"] if info.convention == "insightface" else None
-    proto, _ = tf2onnx.convert.from_function(
-        trace(model), signature(model), OPSET, inputs_as_nchw=channels_first
-    )
+    proto, _ = tf2onnx.convert.from_function(trace(model), signature(model), OPSET, inputs_as_nchw=channels_first)
     graph = proto.graph
     producer = next(node for node in graph.node if graph.output[0].name in node.output)
     producer.output[0] = graph.output[0].name = info.tensor_names[-1]
@@ -43,9 +41,7 @@ def _drop_normalisation(graph: onnx.GraphProto) -> None:
     scale = reader_of("image")
     shift = reader_of(scale.output[0])
     if (scale.op_type, shift.op_type) != ("Mul", "Sub"):
-        raise RuntimeError(
-            f"expected the graph to open with Mul and Sub; got {scale.op_type} and {shift.op_type}"
-        )
+        raise RuntimeError(f"expected the graph to open with Mul and Sub; got {scale.op_type} and {shift.op_type}")
     for node in graph.node:
         node.input[:] = ["image" if name == shift.output[0] else name for name in node.input]
     graph.node.remove(scale)
@@ -56,6 +52,8 @@ def _float32_scopes(model: keras.Model) -> list[str]:
     """The layers that fp16 harms most, and that cost least: norm statistics, style codes and the output."""
     if isinstance(model, Generator):
         layers = [*model.instance_norms, model.adain, *model.layer_norms, model.style_mlp, model.blur]
+    elif isinstance(model, ViewGenerator):
+        layers = [model.decoder[-1]]
     else:
         layers = [model.dense, model.norm]
     return [f"{model.name}/{layer.name}/" for layer in layers if layer is not None]
@@ -78,9 +76,7 @@ def _drop_unused(graph: onnx.GraphProto) -> None:
     del graph.value_info[:]
 
 
-def to_onnx(
-    model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]
-) -> bytes:
+def to_onnx(model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
     proto = _convert(model, info)
     if info.convention == "insightface":
         _drop_normalisation(proto.graph)

@@ -16,7 +16,7 @@ from tfface.export.int8 import FEWEST_INT8_INPUTS, INT8_LIMIT, bearable_layers, 
 from tfface.runtime.engines.onnx import open_session, run_session
 
 # The axes of a kernel's outputs and inputs.
-_KERNEL_AXES = {"Conv": (0, 1), "MatMul": (1, 0)}
+_KERNEL_AXES = {"Conv": (0, 1), "ConvTranspose": (1, 0), "MatMul": (1, 0)}
 
 
 def _large_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
@@ -39,9 +39,7 @@ def _calibrate(proto: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> dict[str
     names = list(dict.fromkeys(node.input[0] for node in _large_layers(proto.graph)))
     probe = _copy(proto)
     del probe.graph.output[:]
-    probe.graph.output.extend(
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names
-    )
+    probe.graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names)
     session = open_session(probe.SerializeToString())
     peaks, energies = np.full(len(names), 1e-6), np.full(len(names), 1e-12)
     for batch in in_batches(inputs, 4):
@@ -97,6 +95,4 @@ def quantise(proto: onnx.ModelProto, calibration: Sequence[np.ndarray]) -> onnx.
     def with_first(count: int) -> onnx.ModelProto:
         return _with_quantisers(proto, dict(steps[:count]))
 
-    return with_first(
-        bearable_layers(len(steps), lambda n: _forward(with_first(n)), _forward(proto), calibration)
-    )
+    return with_first(bearable_layers(len(steps), lambda n: _forward(with_first(n)), _forward(proto), calibration))

@@ -12,16 +12,15 @@ PRECISIONS = ("fp32", "fp16", "int8")
 
 @dataclass(frozen=True)
 class Floor:
-    """The least cosine (embedders) or PSNR in dB (augmenters) that an export may show."""
+    """The least cosine (embedders) or PSNR in dB (generators) that an export may show."""
 
     worst: float
     mean: float
 
 
-FLOORS = {
-    "embedder": {"fp32": Floor(0.9999, 0.9999), "fp16": Floor(0.999, 0.999), "int8": Floor(0.95, 0.99)},
-    "augmenter": {"fp32": Floor(60, 60), "fp16": Floor(50, 50), "int8": Floor(30, 30)},
-}
+_COSINE_FLOORS = {"fp32": Floor(0.9999, 0.9999), "fp16": Floor(0.999, 0.999), "int8": Floor(0.95, 0.99)}
+_PSNR_FLOORS = {"fp32": Floor(60, 60), "fp16": Floor(50, 50), "int8": Floor(30, 30)}
+FLOORS = {"embedder": _COSINE_FLOORS, "augmenter": _PSNR_FLOORS, "view generator": _PSNR_FLOORS}
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfface.export.checks import (
-    Agreement,
-    ExportError,
-    latency_ms,
-    outputs_of,
-)
+from tfface.export.checks import Agreement, ExportError, latency_ms, outputs_of
 from tfface.export.headroom import fit_in_fp16
 from tfface.export.options import FLOORS, ExportOptions
 from tfface.export.samples import Samples
@@ -35,7 +30,7 @@ def _write(
     """Returns an engine to check, and a note of what that engine is."""
     if options.format == "tflite":
         path.write_bytes(to_tflite(model, info, options, calibration))
-        return open_engine(path, info.kind, 1), "in LiteRT on one thread"
+        return open_engine(path, 1), "in LiteRT on one thread"
 
     from tfface.export.onnx_graph import to_onnx
     from tfface.export.tensorrt_engine import build_engine
@@ -43,19 +38,17 @@ def _write(
     content = to_onnx(model, info, options, calibration)
     if options.format == "onnx":
         path.write_bytes(content)
-        return open_engine(path, info.kind, 1), "in onnxruntime on one thread"
+        return open_engine(path, 1), "in onnxruntime on one thread"
 
     path.write_bytes(build_engine(content, info, options.max_batch))
     try:
-        return open_engine(path, info.kind, 1), "in TensorRT on the GPU"
+        return open_engine(path, 1), "in TensorRT on the GPU"
     except NoGpuError:
         with tempfile.TemporaryDirectory() as folder:
             stand_in = Path(folder, "model.onnx")
             stand_in.write_bytes(content)
-            note = (
-                "as its ONNX, in onnxruntime on one thread. The engine was built but NOT RUN: there is no GPU"
-            )
-            return open_engine(stand_in, info.kind, 1), note
+            note = "as its ONNX, in onnxruntime on one thread. The engine was built but NOT RUN: there is no GPU"
+            return open_engine(stand_in, 1), note
 
 
 def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> str:

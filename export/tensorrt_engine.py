@@ -29,14 +29,10 @@ def build_engine(onnx_content: bytes, info: ModelInfo, max_batch: int) -> bytes:
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         sample = tuple(tensor.shape)[1:]
-        profile.set_shape(
-            tensor.name, *((size, *sample) for size in (1, min(_TUNED_BATCH, max_batch), max_batch))
-        )
+        profile.set_shape(tensor.name, *((size, *sample) for size in (1, min(_TUNED_BATCH, max_batch), max_batch)))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise ExportError(
-            "TensorRT could not build the engine:\n" + "\n".join(f"  {error}" for error in errors)
-        )
+        raise ExportError("TensorRT could not build the engine:\n" + "\n".join(f"  {error}" for error in errors))
     return bytes(engine)

@@ -17,7 +17,11 @@ from tfface.runtime.engines.litert import Session
 from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
 # The operator versions that take float activations with per-channel int8 weights.
-_DYNAMIC_VERSIONS = {schema.BuiltinOperator.CONV_2D: 5, schema.BuiltinOperator.FULLY_CONNECTED: 12}
+_DYNAMIC_VERSIONS = {
+    schema.BuiltinOperator.CONV_2D: 5,
+    schema.BuiltinOperator.FULLY_CONNECTED: 12,
+    schema.BuiltinOperator.TRANSPOSE_CONV: 5,
+}
 
 
 def _convert(model: keras.Model, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
@@ -56,10 +60,7 @@ def _quantise_weights(model: schema.ModelT, count: int) -> None:
     The converter's own form also takes depthwise layers, which XNNPACK cannot run that way.
     """
     for operator in _large_layers(model)[:count]:
-        code, tensor = (
-            model.operatorCodes[operator.opcodeIndex],
-            model.subgraphs[0].tensors[operator.inputs[1]],
-        )
+        code, tensor = (model.operatorCodes[operator.opcodeIndex], model.subgraphs[0].tensors[operator.inputs[1]])
         buffer = model.buffers[tensor.buffer]
         integers, scales = quantise_channels(np.frombuffer(buffer.data, np.float32).reshape(tensor.shape), 0)
         buffer.data = integers.reshape(-1).view(np.uint8)
@@ -74,9 +75,7 @@ def _describe(model: schema.ModelT, info: ModelInfo) -> None:
     """Adds our metadata, and names the inputs and output. Other names only take up room."""
     graph = model.subgraphs[0]
     # The converter does not keep the order of inputs.
-    graph.inputs = sorted(
-        graph.inputs, key=lambda index: info.tensor_names.index(graph.tensors[index].name.decode())
-    )
+    graph.inputs = sorted(graph.inputs, key=lambda index: info.tensor_names.index(graph.tensors[index].name.decode()))
     for tensor in graph.tensors:
         tensor.name = None
     for index, name in zip([*graph.inputs, *graph.outputs], info.tensor_names, strict=True):
@@ -98,9 +97,7 @@ class _AlignedBuilder(flatbuffers.Builder):
         return super().CreateNumpyVector(x)
 
 
-def to_tflite(
-    model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]
-) -> bytes:
+def to_tflite(model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
     """Consumes the model: its layers are rewritten in place."""
     rewrite_for_xnnpack(model, options.full_integer)
     content = _convert(model, options, calibration)
@@ -116,6 +113,4 @@ def to_tflite(
     if options.precision != "int8" or options.full_integer:
         return finish(0)
     layers = len(_large_layers(schema.ModelT.InitFromPackedBuf(content)))
-    return finish(
-        bearable_layers(layers, lambda n: Session(finish(n), 1).run, Session(finish(0), 1).run, calibration)
-    )
+    return finish(bearable_layers(layers, lambda n: Session(finish(n), 1).run, Session(finish(0), 1).run, calibration))

@@ -39,9 +39,7 @@ def _reflected_conv(layer: ReflectedConv) -> Call:
 def _blockwise_conv(layer: ReflectedConv) -> Call:
     """Three output channels leave most of each register idle, so compute a block of pixels at once."""
     places = [(offset, _BLOCK - 1 - offset) for offset in range(_BLOCK)]
-    shifted = [
-        np.pad(layer.kernel.numpy(), (rows, columns, (0, 0), (0, 0))) for rows in places for columns in places
-    ]
+    shifted = [np.pad(layer.kernel.numpy(), (rows, columns, (0, 0), (0, 0))) for rows in places for columns in places]
     kernel, bias = np.concatenate(shifted, axis=-1), np.tile(layer.bias.numpy(), _BLOCK**2)
     return lambda x: tf.nn.depth_to_space(
         tf.nn.conv2d(_reflect(x, layer.border), kernel, _BLOCK, "VALID") + bias, _BLOCK
@@ -70,9 +68,7 @@ def _folded_halves(unit: ConvUnit, full_integer: bool) -> list[tuple[np.ndarray,
     scale, bias = unit.norm.affine()
     kernel = unit.conv.kernel.numpy() * scale
     slopes = unit.activation.alpha.numpy()
-    return [
-        (kernel[..., half], bias[half], _prelu(slopes[..., half], full_integer)) for half in _EVEN_AND_ODD
-    ]
+    return [(kernel[..., half], bias[half], _prelu(slopes[..., half], full_integer)) for half in _EVEN_AND_ODD]
 
 
 def _paired_stem(stem: ConvUnit, paired: ConvUnit, full_integer: bool) -> Call:
@@ -84,9 +80,7 @@ def _paired_stem(stem: ConvUnit, paired: ConvUnit, full_integer: bool) -> Call:
 
     def call(x: Tensor, training: bool = False) -> Tensor:
         x = tf.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-        members = [
-            activate(tf.nn.conv2d(x, kernel, 2, "VALID") + bias) for kernel, bias, activate in stem_halves
-        ]
+        members = [activate(tf.nn.conv2d(x, kernel, 2, "VALID") + bias) for kernel, bias, activate in stem_halves]
         outputs = []
         for kernel, bias, activate in paired_halves:
             first, second = (

@@ -1,7 +1,9 @@
+import itertools
 import logging
 import os
 from pathlib import Path
 
+import cv2
 import pytest
 from hypothesis import settings
 
@@ -12,7 +14,8 @@ start_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 from support import run_cli  # noqa: E402
-from tfface.data.synthetic import write_sample_set  # noqa: E402
+from tfface.data.synthetic import draw_face, write_sample_set  # noqa: E402
+from tfface.runtime.images import write_image  # noqa: E402
 
 # For the two-replica tests. It can only be set before TensorFlow runs anything.
 tf.config.set_logical_device_configuration(
@@ -43,6 +46,26 @@ def drawn(tmp_path_factory):
     root = tmp_path_factory.mktemp("drawn")
     write_sample_set(root, people=24, shots=4, unlabeled=24)
     return root
+
+
+@pytest.fixture(scope="session")
+def turned(tmp_path_factory):
+    """A manifest of drawn faces, each turned to three angles. People 8 to 11 are the test."""
+    root, rows = tmp_path_factory.mktemp("turned"), ["path,identity,view,split"]
+    for person, shot, angle in itertools.product(range(12), range(2), (-40, 0, 40)):
+        turn = cv2.getRotationMatrix2D((56, 56), angle, 1)
+        write_image(root / f"p{person}/{shot}_{angle}.png", cv2.warpAffine(draw_face(person, shot), turn, (112, 112)))
+        rows.append(f"p{person}/{shot}_{angle}.png,p{person},{angle},{'test' if person >= 8 else 'train'}")
+    (root / "manifest.csv").write_text("\n".join(rows))
+    return root
+
+
+@pytest.fixture(scope="session")
+def view_run(turned, tmp_path_factory):
+    out = tmp_path_factory.mktemp("view_run")
+    flags = ["--steps=150", "--batch_size=8", "--learning_rate=3e-3", "--reports=1"]
+    assert run_cli("train", "views", f"--data={turned}", *flags, f"--out={out}") == 0
+    return out
 
 
 @pytest.fixture(scope="session")

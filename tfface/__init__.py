@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from tfface.runtime.augmenter import Augmenter
     from tfface.runtime.embedder import Embedder
     from tfface.runtime.embeddings import Embeddings
+    from tfface.runtime.viewgenerator import ViewGenerator
 
 __version__ = "0.1.0"
-__all__ = ["Augmenter", "Embedder", "Embeddings", "InputError"]
+__all__ = ["Augmenter", "Embedder", "Embeddings", "InputError", "ViewGenerator"]
 
 
 def __getattr__(name: str) -> type:

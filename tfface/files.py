@@ -9,6 +9,8 @@ from typing import Any
 
 from tfface.errors import InputError
 
+MAX_TEXT_BYTES = 256 * 2**20
+
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -31,17 +33,17 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """Returns a text file's lines that are not blank, stripped, each with its line number."""
+    """Returns a text file's lines that are not blank, each with its line number."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: is larger than the {MAX_TEXT_BYTES // 2**20} MB that a text file may be")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from error
-    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
 def check_version(path: Path, found: object, newest: int) -> None:
     """Refuses a stored file that a later release wrote."""
     if not isinstance(found, int) or not 1 <= found <= newest:
-        raise InputError(
-            f"{path}: has format version {found}, and this tfface reads up to {newest}; upgrade tfface"
-        )
+        raise InputError(f"{path}: has format version {found}, and this tfface reads up to {newest}; upgrade tfface")

@@ -9,6 +9,7 @@ from tfface.errors import InputError
 
 FACE_SIZE = 112
 STYLE_SIZE = 8
+NOISE_SIZE = 128
 BACKBONES = ("edge", "mobilefacenet", "mbf", "iresnet18", "iresnet34", "iresnet50", "iresnet100")
 
 
@@ -27,6 +28,11 @@ def option(
 
 _POSITIVE = (1, math.inf)
 _SHARE = (0, 1)
+
+
+def _rate_drops(*default: float) -> Any:
+    description = "Shares of the run at which the rate falls tenfold. Empty is a cosine decay."
+    return option(default, description, within=_SHARE)
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,7 @@ class AugmenterOptions(Options):
     steps: int = option(160_000, "Training steps.", within=_POSITIVE)
     batch_size: int = option(8, "Images a step over all replicas; half are unlabeled.", within=(2, 65_536))
     learning_rate: float = option(1e-4, "Adam's learning rate.")
-    rate_drops: tuple[float, ...] = option(
-        (0.5,), "Shares of the run at which the rate falls tenfold. Empty is a cosine decay.", within=_SHARE
-    )
+    rate_drops: tuple[float, ...] = _rate_drops(0.5)
     crop: int = option(FACE_SIZE, "Side of the random crops to train on.", within=(16, FACE_SIZE))
     image_weight: float = option(1.0, "Weight of the image adversarial loss (equation 7).")
     reconstruction_weight: float = option(10.0, "Weight of the reconstruction loss (equation 8).")
@@ -107,11 +111,7 @@ class EmbedderOptions(Options):
     scale: float = option(30.0, "The logits' scale s (equation 1).", within=(1, 1000))
     margin: float = option(0.5, "The margin m (equation 1).", within=_SHARE)
     learning_rate: float = option(0.1, "SGD's learning rate.")
-    rate_drops: tuple[float, ...] = option(
-        (0.5, 0.75, 0.9),
-        "Shares of the run at which the rate falls tenfold. Empty is a cosine decay.",
-        within=_SHARE,
-    )
+    rate_drops: tuple[float, ...] = _rate_drops(0.5, 0.75, 0.9)
     warmup: float = option(0.0, "Share of the run over which rate and margin rise from 0.", within=_SHARE)
     weight_decay: float = option(5e-4, "Decay added to the gradient.")
     jitter: float = option(
@@ -124,12 +124,36 @@ class EmbedderOptions(Options):
     sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
     holdout: float = option(0.1, "Without --pairs, the share of people to validate on.", within=(0, 0.5))
     far: float = option(
-        1e-3,
-        "False-accept rate of the threshold that the model stores.",
-        within=(1e-6, 0.5),
-        shapes_weights=False,
+        1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5), shapes_weights=False
     )
 
     @property
     def uses_unlabeled(self) -> bool:
         return self.unlabeled_share > 0 and (self.alignment_weight > 0 or self.consistency_weight > 0)
+
+
+@dataclass(frozen=True)
+class ViewOptions(Options):
+    """Xiong et al.'s CompCars networks, trained as DR-GAN is."""
+
+    steps: int = option(100_000, "Generator steps.", within=_POSITIVE)
+    batch_size: int = option(64, "Images a step over all replicas.", within=(2, 65_536))
+    learning_rate: float = option(2e-4, "Adam's learning rate.")
+    rate_drops: tuple[float, ...] = _rate_drops(1.0)
+    image_size: int = option(224, "224, 112 or 56 for the CompCars networks; 96 for Multi-PIE's.")
+    width_divisor: int = option(1, "Divides every layer's channels.", within=(1, 16))
+    cnc: bool = option(True, "Link encoder and decoder by CNC attention.")
+    cnc_size: int = option(28, "Side of the maps that CNC links.")
+    radius: int = option(7, "CNC's radius. 0 is a skip connection, and -1 is global.", within=(-1, 224))
+    aim: bool = option(True, "Use AIM in place of the decoder's batch norm.")
+    generator_steps: int = option(2, "Generator steps for each discriminator step.", within=(1, 100))
+    paired_weight: float = option(0.0, "Weight of an L1 loss to a real image of the wanted view (not in the paper).")
+    sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_size not in (224, 112, 96, 56):
+            raise InputError(f"image_size must be 224, 112, 96 or 56; got {self.image_size}")
+        sides = (12, 24, 48) if self.image_size == 96 else (14, 28, 56)
+        if self.cnc and self.cnc_size not in sides:
+            raise InputError(f"at image_size {self.image_size}, cnc_size must be one of {sides}; got {self.cnc_size}")

@@ -33,11 +33,7 @@ class RunPlan:
     folders: tuple[Path, ...]
 
     def _values(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
-        return (
-            (field, getattr(group, field.name))
-            for group in self.options
-            for field in dataclasses.fields(group)
-        )
+        return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
 
     def settings(self) -> dict[str, Any]:
         options = {field.name: value for field, value in self._values() if field.metadata["shapes_weights"]}
@@ -70,9 +66,7 @@ class Run:
             raise InputError(f"{self.path}: has not finished training; run its command again to resume")
         inside = [str(found.parent) for found in sorted(self.path.glob(f"*/{self._info.name}"))]
         hint = f"; did you mean {' or '.join(inside)}?" if inside else ""
-        raise InputError(
-            f"{self.path}: {'is not a tfface run' if self.path.exists() else 'no such run'}{hint}"
-        )
+        raise InputError(f"{self.path}: {'is not a tfface run' if self.path.exists() else 'no such run'}{hint}")
 
     def finish(self, info: ModelInfo) -> None:
         with atomic(self._info) as draft:
@@ -86,9 +80,12 @@ class Run:
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{self._settings}: is damaged ({error})") from error
 
+    def settings(self) -> dict[str, Any]:
+        return self._stored()[0]
+
     def data_folders(self) -> list[Path]:
-        """The folders that the run trained on, of those that are still there."""
-        return [folder for folder in self._stored()[1] if folder.is_dir()]
+        """The folders or manifests that the run trained on, of those that are still there."""
+        return [folder for folder in self._stored()[1] if folder.exists()]
 
     def check(self, plan: RunPlan) -> None:
         """Raises unless the folder is new, or holds this run. What `plan` leaves out is not compared."""
@@ -96,7 +93,7 @@ class Run:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
             return
-        settings, _ = self._stored()
+        settings = self.settings()
         if settings.get("kind") != plan.kind:
             raise InputError(f"{self.path}: holds a run of the {settings.get('kind')}; choose another --out")
         changes = [
@@ -129,8 +126,7 @@ class Run:
                 leftover.unlink()
             folders = [str(folder.resolve()) for folder in plan.folders]
             write_json(
-                self._settings,
-                {"format_version": FORMAT_VERSION, "settings": plan.settings(), "folders": folders},
+                self._settings, {"format_version": FORMAT_VERSION, "settings": plan.settings(), "folders": folders}
             )
             (self.path / "flags.cfg").write_text(plan.flagfile(), encoding="utf-8")
             try:
@@ -142,8 +138,6 @@ class Run:
         """Adds to the list of skipped images, which outlives a resume, and says how long it is."""
         listing = self.path / "unreadable.txt"
         earlier = [line for _, line in read_lines(listing)] if listing.exists() else []
-        if lines := sorted(
-            {*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}
-        ):
+        if lines := sorted({*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}):
             listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
             log.warning("Skipped %d unusable image(s), listed in %s", len(lines), listing)

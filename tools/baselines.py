@@ -25,9 +25,7 @@ class _TwinWriter:
 
     def node(self, kind: str, inputs: list[str], *weights: np.ndarray, **attributes: object) -> str:
         name = f"{kind}_{len(self.nodes)}"
-        constants = [
-            numpy_helper.from_array(w.astype(np.float32), f"{name}_{i}") for i, w in enumerate(weights)
-        ]
+        constants = [numpy_helper.from_array(w.astype(np.float32), f"{name}_{i}") for i, w in enumerate(weights)]
         self.weights += constants
         self.nodes.append(helper.make_node(kind, inputs + [c.name for c in constants], [name], **attributes))
         return name
@@ -41,10 +39,7 @@ class _TwinWriter:
         if isinstance(unit.conv, PairedConv):
             groups, strides, padding = kernel.shape[3] // 2, (1, 1), 1
         else:
-            strides, padding = (
-                unit.conv.strides,
-                unit.border or (unit.conv.padding == "same") * (len(kernel) // 2),
-            )
+            strides, padding = (unit.conv.strides, unit.border or (unit.conv.padding == "same") * (len(kernel) // 2))
             if isinstance(unit.conv, keras.layers.DepthwiseConv2D):
                 kernel, groups = kernel.swapaxes(2, 3), kernel.shape[2]
         scale, shift = unit.norm.affine()
@@ -71,9 +66,7 @@ def insightface_twin(model: Backbone) -> bytes:
         x = writer.block(block, x)
     kernel, *bias = model.dense.get_weights()
     channels_first = kernel.reshape(-1, 512, kernel.shape[1]).transpose(2, 1, 0).reshape(kernel.shape[::-1])
-    x = writer.norm(
-        model.norm, writer.node("Gemm", [writer.node("Flatten", [x])], channels_first, *bias, transB=1)
-    )
+    x = writer.norm(model.norm, writer.node("Gemm", [writer.node("Flatten", [x])], channels_first, *bias, transB=1))
     graph = helper.make_graph(
         writer.nodes,
         "twin",
@@ -81,9 +74,7 @@ def insightface_twin(model: Backbone) -> bytes:
         [helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, None)],
         writer.weights,
     )
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=7
-    ).SerializeToString()
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=7).SerializeToString()
 
 
 def stock_generator(ours: Generator) -> keras.Model:
@@ -108,9 +99,7 @@ def stock_generator(ours: Generator) -> keras.Model:
         norm = keras.layers.GroupNormalization(1, epsilon=1e-5)
         x = keras.ops.relu(norm(conv(source, x)))
         norm.set_weights(our_norm.get_weights())
-    return keras.Model(
-        [image, style], keras.layers.Rescaling(127.5, 127.5)(keras.ops.tanh(conv(ours.to_rgb, x)))
-    )
+    return keras.Model([image, style], keras.layers.Rescaling(127.5, 127.5)(keras.ops.tanh(conv(ours.to_rgb, x))))
 
 
 def stock_tflite(model: keras.Model, inputs: Sequence[np.ndarray], int8: bool = False) -> bytes:

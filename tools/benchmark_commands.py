@@ -33,9 +33,7 @@ sys.exit(status)
 def measure(*arguments: object) -> tuple[float, float]:
     """The seconds and peak megabytes of one command."""
     start = time.perf_counter()
-    result = subprocess.run(
-        [sys.executable, "-c", _MEASURED, *map(str, arguments)], check=True, capture_output=True
-    )
+    result = subprocess.run([sys.executable, "-c", _MEASURED, *map(str, arguments)], check=True, capture_output=True)
     return time.perf_counter() - start, int(result.stdout.split()[-1]) * 1024 / 1e6
 
 
@@ -51,9 +49,7 @@ def bare_rate(model: Path, seconds: float = 3) -> float:
 
     content = model.read_bytes()
     with ThreadPoolExecutor(cores) as pool:
-        return max(
-            rate(Session(content, cores)), sum(pool.map(rate, [Session(content, 1) for _ in range(cores)]))
-        )
+        return max(rate(Session(content, cores)), sum(pool.map(rate, [Session(content, 1) for _ in range(cores)])))
 
 
 def main() -> None:
@@ -64,9 +60,7 @@ def main() -> None:
     flags = parser.parse_args()
     faces = [flags.images.resolve() / name for name in list_images(flags.images)]
 
-    seconds, megabytes = zip(
-        *(measure("compare", f"--model={flags.model}", *faces[:2]) for _ in range(7)), strict=True
-    )
+    seconds, megabytes = zip(*(measure("compare", f"--model={flags.model}", *faces[:2]) for _ in range(7)), strict=True)
     print(f"compare: {statistics.median(seconds):.2f} s, {max(megabytes):.0f} MB")
     for count in flags.counts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -55,9 +55,7 @@ def ours(model: keras.Model, folder: Path, format: str, precision: str) -> Entry
     info, path = save_product(model, folder / "model.keras"), folder / f"model.{format}"
     inputs = [batch.astype(np.float32) for batch in ([FACES] if info.kind == "embedder" else [FACE, STYLE])]
     convert = to_tflite if format == "tflite" else to_onnx
-    path.write_bytes(
-        convert(load_product(folder / "model.keras"), info, ExportOptions(format, precision), inputs)
-    )
+    path.write_bytes(convert(load_product(folder / "model.keras"), info, ExportOptions(format, precision), inputs))
     if info.kind == "embedder":
         embedder = tfface.Embedder(path, threads=1)
         return Entry(path.stat().st_size / 1e6, lambda: embedder.embed(FACE))
@@ -97,9 +95,7 @@ def make_entries(folder: Path) -> dict[str, Entry]:
             twin = entries[f"{name}, InsightFace's form"] = in_onnxruntime(insightface_twin(model))
             assert cosines(twin.run(), expected) > 0.9999, f"the twin of {name} is another network"
         elif name == "mobilefacenet":
-            entries[f"{name}, stock int8"] = in_litert(
-                stock_tflite(model, [FACES.astype(np.float32)], int8=True), FACE
-            )
+            entries[f"{name}, stock int8"] = in_litert(stock_tflite(model, [FACES.astype(np.float32)], int8=True), FACE)
         elif name == "augmenter":
             stock = entries["augmenter, stock"] = in_litert(
                 stock_tflite(stock_generator(model), [FACE, STYLE]), FACE, STYLE

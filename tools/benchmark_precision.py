@@ -38,7 +38,7 @@ def outputs(model: Path, kind: str, pairs: Pairs) -> np.ndarray:
     paths = pairs.images[:: -(-len(pairs.images) // AUGMENTER_FACES)]
     pixels = np.array([read_face(path, 112) for path in paths], np.float32)
     styles = np.random.default_rng(1).standard_normal((len(paths), 8), np.float32)
-    return outputs_of(open_engine(model, kind, 2).run, [pixels, styles])
+    return outputs_of(open_engine(model, 2).run, [pixels, styles])
 
 
 def describe(actual: np.ndarray, expected: np.ndarray, pairs: Pairs) -> str:
@@ -63,9 +63,7 @@ def main() -> None:
         for name, pairs in sets.items():
             print(f"{run.path} keras, {name}: {describe(expected[name], expected[name], pairs)}", flush=True)
         for options in FORMS:
-            label = (
-                f"{run.path} {options.format} {'full-integer' if options.full_integer else options.precision}"
-            )
+            label = f"{run.path} {options.format} {'full-integer' if options.full_integer else options.precision}"
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"model.{options.format}")
                 try:

@@ -18,9 +18,7 @@ SHORT_RUN = ["--steps=20", "--augmenter_steps=5", "--reports=1"]
 
 def run(folder: Path, *command: object) -> str:
     print("+", *command, flush=True)
-    return subprocess.run(
-        list(map(str, command)), cwd=folder, check=True, text=True, stdout=subprocess.PIPE
-    ).stdout
+    return subprocess.run(list(map(str, command)), cwd=folder, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
 def make_environment(folder: Path, name: str, requirement: str) -> Path:
@@ -47,9 +45,7 @@ def check(folder: Path) -> None:
     images = "--images=from_wheel/drawn_faces/unlabeled"
     run(folder, base / "tfface", "embed", "--model=from_wheel/embedder.tflite", images, "--out=device.npz")
     run(folder, full / "tfface", "embed", "--model=from_wheel/embedder", images, "--out=keras.npz")
-    device, keras = (
-        np.load(folder / name)["embeddings"].astype(float) for name in ("device.npz", "keras.npz")
-    )
+    device, keras = (np.load(folder / name)["embeddings"].astype(float) for name in ("device.npz", "keras.npz"))
     worst = np.min((device * keras).sum(1) / np.linalg.norm(device, axis=1) / np.linalg.norm(keras, axis=1))
     print(f"Worst cosine between the base install and Keras, over {len(device)} faces: {worst:.7f}")
     if not worst >= 0.9999:

@@ -26,9 +26,7 @@ def test_the_pipeline_learns_evaluates_and_does_not_repeat_itself(trained, pipel
 
 def test_the_demo_says_that_it_is_synthetic_and_its_next_steps_work(tmp_path):
     code = "from tfface.cli.main import main; raise SystemExit(main())"
-    result = run_python(
-        code, "pipeline", "--steps=2", "--augmenter_steps=2", "--reports=1", f"--out={tmp_path}"
-    )
+    result = run_python(code, "pipeline", "--steps=2", "--augmenter_steps=2", "--reports=1", f"--out={tmp_path}")
     assert result.returncode == 0, result.stderr
     assert "SYNTHETIC" in result.stdout
     assert "edge, DA + AN" in result.stderr
@@ -106,14 +104,9 @@ def test_embed_names_and_counts_an_unreadable_image(spoiled, trained, tmp_path, 
 
 
 def test_generate_keeps_the_folders(spoiled, trained, tmp_path, capsys):
-    flags = [
-        f"--model={trained / 'augmenter'}",
-        f"--images={spoiled}",
-        "--styles=2",
-        f"--out={tmp_path / 'out'}",
-    ]
+    flags = [f"--model={trained / 'augmenter'}", f"--images={spoiled}", "--styles=2", f"--out={tmp_path / 'out'}"]
     assert run_cli("generate", *flags) == 0
-    assert "2 styles of 15 faces" in capsys.readouterr().out
+    assert "2 versions of 15 images" in capsys.readouterr().out
     assert len(list((tmp_path / "out").glob("drawn_00?/*.png"))) == 30
     last = "drawn_003/drawn_003_0004.jpg"
     expected = tfface.Augmenter(trained / "augmenter").augment([spoiled / last] * 32, seed=0)[-1]
@@ -159,7 +152,7 @@ MISTAKES = {
     "train embedder --labeled=FACES --out=OUT --config=gpu": "neither a recipe",
     "train embedder --labeled=FACES --out=OUT --batch_size=7 --replicas=2": "multiple of 2",
     "train embedder --labeled=FACES --out=OUT --consistency_weight=1": "needs --unlabeled",
-    "train embedder --labeled=FACES --out=OUT --augmenter=RUNS/embedder": "an augmenter is needed",
+    "train embedder --labeled=FACES --out=OUT --augmenter=RUNS/embedder": "augmenter is needed",
     "train embedder --labeled=FACES --out=OUT --pairs=no.txt --images=FACES": "no.txt: No such file",
     "train embedder --labeled=FACES --out=FACES/run": "outside the input folder",
     "train embedder --labeled=FACES --out=RUNS/evaluation": "neither a tfface run nor empty",
@@ -179,7 +172,11 @@ MISTAKES = {
     "compare --model=RUNS/embedder a.jpg": "expected 2 arguments",
     "compare --model=RUNS/embedder a.jpg b.jpg": "a.jpg: cannot be read",
     "evaluate pairs --model=RUNS/embedder --pairs=a.txt": "--model and --images",
-    "generate --model=RUNS/embedder --images=FACES --out=OUT": "an augmenter is needed",
+    "train views --data=FACES --out=OUT": "has no manifest.csv",
+    "train views --data=FACES --out=OUT --config=paper": "compcars, cpu, multipie",
+    "train views --data=FACES --out=OUT --cnc_size=24": "cnc_size must be one of (14, 28, 56)",
+    "evaluate views --model=RUNS/embedder --data=FACES": "view generator is needed",
+    "generate --model=RUNS/embedder --images=FACES --out=OUT": "augmenter is needed",
 }
 
 

@@ -11,7 +11,7 @@ from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
 def parse(*arguments):
     flags = Flags("", "")
     flags.path("labeled", "", repeats=True)
-    declare_config(flags)
+    declare_config(flags, "embedder")
     flags.options(EmbedderOptions)
     flags.options(AugmenterOptions, "augmenter_")
     flags.options(LoopOptions)
@@ -26,20 +26,9 @@ def test_the_paper_recipe_is_section_4_1():
     assert (e, a) == (EmbedderOptions(), AugmenterOptions())
     assert (e.backbone, e.embedding_size, e.steps, e.batch_size) == ("iresnet50", 512, 150_000, 256)
     assert (e.loss, e.scale, e.margin, e.warmup, e.jitter) == ("cosface", 30, 0.5, 0, 0)
-    assert (e.unlabeled_share, e.augmented_share, e.alignment_weight, e.consistency_weight) == (
-        0.25,
-        0.2,
-        0.01,
-        0,
-    )
+    assert (e.unlabeled_share, e.augmented_share, e.alignment_weight, e.consistency_weight) == (0.25, 0.2, 0.01, 0)
     assert (a.steps, a.batch_size, a.learning_rate, a.rate_drops) == (160_000, 8, 1e-4, (0.5,))
-    assert (a.image_weight, a.reconstruction_weight, a.style_weight, a.crop, a.fit_styles) == (
-        1,
-        10,
-        1,
-        112,
-        False,
-    )
+    assert (a.image_weight, a.reconstruction_weight, a.style_weight, a.crop, a.fit_styles) == (1, 10, 1, 112, False)
 
 
 def test_the_default_recipe_fits_a_cpu():

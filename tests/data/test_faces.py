@@ -26,15 +26,7 @@ def flat_people(root, people=6, shots=5):
 
 def test_listing_skips_clutter_and_names_what_it_cannot_use(tmp_path, caplog):
     wanted = ["Zoë/A.JPG", "a/deep/er/b.WebP", "李/1.pgm"]
-    for name in [
-        *wanted,
-        ".DS_Store",
-        "a/._b.jpg",
-        ".git/x.png",
-        "__MACOSX/a/b.jpg",
-        "a/Thumbs.db",
-        "a/c.heic",
-    ]:
+    for name in [*wanted, ".DS_Store", "a/._b.jpg", ".git/x.png", "__MACOSX/a/b.jpg", "a/Thumbs.db", "a/c.heic"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)

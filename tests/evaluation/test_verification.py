@@ -18,9 +18,7 @@ def test_fold_accuracy_equals_a_plain_search(seed):
     distances, expected = np.sum((unit(first) - unit(second)) ** 2, axis=1), []
     for test in np.array_split(np.arange(103), 10):
         rest = np.setdiff1d(np.arange(103), test)
-        best = max(
-            np.arange(0, 4, 0.01), key=lambda t, rest=rest: np.sum((distances[rest] < t) == same[rest])
-        )
+        best = max(np.arange(0, 4, 0.01), key=lambda t, rest=rest: np.sum((distances[rest] < t) == same[rest]))
         expected.append(np.mean((distances[test] < best) == same[test]))
     result = verify(np.concatenate([first, 5 * second]), np.arange(206).reshape(2, 103).T, same, 10)
     assert result.folds.tolist() == expected

@@ -16,19 +16,23 @@ from tfface.export import samples, stage
 from tfface.export.checks import ExportError
 from tfface.export.options import ExportOptions
 from tfface.export.tensorrt_engine import build_engine
-from tfface.models import Generator, build_backbone
+from tfface.models import Generator, ViewGenerator, build_backbone
 from tfface.models.storage import load_product, save_product
 from tfface.runs import Run
 from tfface.runtime.engines.tensorrt import NoGpuError
 
 FACES = faces(5, 900).astype(np.float32)
 STYLES = np.random.default_rng(1).standard_normal((5, 8), np.float32)
+VIEW_INPUTS = {
+    "image": FACES[:, ::2, ::2].copy(),
+    "view": np.eye(3, dtype=np.float32)[[0, 1, 2, 0, 1]],
+    "noise": np.tile(STYLES, 16),
+}
 COSINES = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.98}
 DECIBELS = {"fp32": 60, "fp16": 50, "int8": 30}
 
 needs_tensorrt = pytest.mark.skipif(
-    not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))),
-    reason="needs tensorrt or tensorrt-rtx",
+    not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))), reason="needs tensorrt or tensorrt-rtx"
 )
 
 
@@ -60,8 +64,10 @@ def settled(backbone):
     return model
 
 
-@pytest.fixture(scope="module", params=["edge", "mobilefacenet", "mbf", "iresnet18", "augmenter"])
+@pytest.fixture(scope="module", params=["edge", "mobilefacenet", "mbf", "iresnet18", "augmenter", "views"])
 def run(request, trained, run_with):
+    if request.param == "views":
+        return request.getfixturevalue("view_run")
     if request.param in ("edge", "augmenter"):
         return trained / request.param.replace("edge", "embedder")
     return run_with(settled(request.param))
@@ -75,10 +81,9 @@ def export(run, out, *flags):
 def assert_agrees(run, precision, infer):
     """`infer` runs the file through its library alone, on the inputs that the docs promise."""
     model = keras.saving.load_model(run / "model.keras")
-    if isinstance(model, Generator):
-        error = np.square(infer({"image": FACES, "style": STYLES}) - model([FACES, STYLES])).mean(
-            axis=(1, 2, 3)
-        )
+    if isinstance(model, Generator | ViewGenerator):
+        inputs = {"image": FACES, "style": STYLES} if isinstance(model, Generator) else VIEW_INPUTS
+        error = np.square(infer(inputs) - model(list(inputs.values()))).mean(axis=(1, 2, 3))
         assert 10 * np.log10(255**2 / error.max()) > DECIBELS[precision]
     else:
         assert worst_cosine(infer({"image": FACES}), model(FACES)) > COSINES[precision]
@@ -147,8 +152,7 @@ def test_fp16_onnx_keeps_norm_statistics_in_float32(trained, tmp_path):
     ).graph
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
     computed_in = {
-        op: {types[node.input[0]] for node in graph.node if node.op_type == op}
-        for op in ("Conv", "ReduceMean", "Sqrt")
+        op: {types[node.input[0]] for node in graph.node if node.op_type == op} for op in ("Conv", "ReduceMean", "Sqrt")
     }
     assert computed_in == {
         "Conv": {onnx.TensorProto.FLOAT16},
@@ -180,13 +184,9 @@ def test_insightfaces_convention_runs_in_opencv(precision, trained, tmp_path):
     path = export(trained / "embedder", tmp_path / "a.onnx", "--insightface", f"--precision={precision}")
     blob = cv2.dnn.blobFromImages(list(FACES[..., ::-1]), 1 / 127.5, (112, 112), (127.5,) * 3, swapRB=True)
     assert_agrees(
-        trained / "embedder",
-        precision,
-        lambda _: onnxruntime.InferenceSession(path).run(None, {"image": blob})[0],
+        trained / "embedder", precision, lambda _: onnxruntime.InferenceSession(path).run(None, {"image": blob})[0]
     )
-    assert_agrees(
-        trained / "embedder", precision, lambda _: tfface.Embedder(path).embed(FACES.astype(np.uint8))
-    )
+    assert_agrees(trained / "embedder", precision, lambda _: tfface.Embedder(path).embed(FACES.astype(np.uint8)))
     # InsightFace would take nodes with these names for a model that normalises its own input.
     assert not any(node.name.startswith(("Sub", "_minus")) for node in onnx.load(path).graph.node[:8])
     if precision == "fp32":
@@ -218,10 +218,7 @@ def test_an_export_that_strays_fails_and_leaves_the_old_file(trained, tmp_path, 
 def test_fp16_is_refused_when_an_activation_nears_its_limit(trained, run_with, tmp_path, capsys):
     model = load_product(trained / "embedder/model.keras")
     model.blocks[1].norm.gamma.assign(model.blocks[1].norm.gamma * 1e4)
-    assert (
-        run_cli("export", f"--model={run_with(model)}", "--precision=fp16", f"--out={tmp_path / 'a.tflite'}")
-        == 2
-    )
+    assert run_cli("export", f"--model={run_with(model)}", "--precision=fp16", f"--out={tmp_path / 'a.tflite'}") == 2
     assert "fp16 is safe only up to 16,376" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
@@ -233,13 +230,11 @@ def test_a_generator_whose_kernels_grew_still_fits_fp16(trained, run_with, tmp_p
     assert_agrees(run, "fp16", in_litert(export(run, tmp_path / "a.tflite", "--precision=fp16"))[1])
 
 
-def test_the_check_never_sees_a_calibration_image(drawn, tmp_path):
+def test_the_check_never_sees_a_calibration_image(trained, drawn, tmp_path):
     for copy in "ab":
         shutil.copytree(drawn / "unlabeled", tmp_path / copy)
-    gathered = samples.gather_samples([tmp_path], "embedder", ExportOptions(precision="int8"))
-    calibration, check = (
-        {image.tobytes() for image in part[0]} for part in (gathered.calibration, gathered.check)
-    )
+    gathered = samples.gather_samples(Run(trained / "embedder"), [tmp_path], ExportOptions(precision="int8"))
+    calibration, check = ({image.tobytes() for image in part[0]} for part in (gathered.calibration, gathered.check))
     assert len(calibration) >= 8 <= len(check)
     assert not calibration & check
 
@@ -248,12 +243,7 @@ def test_without_the_training_faces(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Run, "data_folders", lambda _: [])
     export(trained / "embedder", tmp_path / "a.tflite")
     assert "on 16 drawn faces" in capsys.readouterr().out
-    assert (
-        run_cli(
-            "export", f"--model={trained / 'embedder'}", "--precision=int8", f"--out={tmp_path / 'a.onnx'}"
-        )
-        == 2
-    )
+    assert run_cli("export", f"--model={trained / 'embedder'}", "--precision=int8", f"--out={tmp_path / 'a.onnx'}") == 2
     assert "needs --calibration" in capsys.readouterr().err
 
 
@@ -277,10 +267,7 @@ def test_tensorrt_shows_every_parser_error(trained):
 
 @needs_tensorrt
 def test_tensorrt_engines_run_on_a_gpu(trained, tmp_path):
-    paths = [
-        export(trained / kind, tmp_path / f"{kind}.engine", "--max_batch=2")
-        for kind in ("embedder", "augmenter")
-    ]
+    paths = [export(trained / kind, tmp_path / f"{kind}.engine", "--max_batch=2") for kind in ("embedder", "augmenter")]
     try:
         embedder, augmenter = tfface.Embedder(paths[0]), tfface.Augmenter(paths[1])
     except NoGpuError:

@@ -115,6 +115,8 @@ def test_arcface_never_rewards_a_wider_angle():
         (layers.PairedConv(5), [MAPS]),
         (layers.ConvUnit(6, 5, 2, kind="depthwise"), [MAPS]),
         (layers.ReflectedConv(2, 3, dilation_rate=2), [MAPS]),
+        (layers.CNC(2), [MAPS, MAPS[::-1]]),
+        (layers.AIM(5), [MAPS, MAPS[:, 0, 0]]),
         (layers.StyleBlur(), [MAPS, MAPS[:, 0, 0, :1]]),
         (layers.MarginHead(4, 12, 0.2, "arcface"), [MAPS[:, 0, 0], np.array([0, 1, 3], np.int32)]),
     ],

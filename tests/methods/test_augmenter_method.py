@@ -21,10 +21,8 @@ def make_method(**options):
 
 def moved_by_a_step(method):
     before = {name: getattr(method, name).get_weights() for name in NETWORKS}
-    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)))
-    return {
-        name for name in NETWORKS if not all(map(np.array_equal, before[name], getattr(method, name).weights))
-    }
+    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)), 0)
+    return {name for name in NETWORKS if not all(map(np.array_equal, before[name], getattr(method, name).weights))}
 
 
 def test_losses_equal_equations_6_to_11():
@@ -42,9 +40,7 @@ def test_losses_equal_equations_6_to_11():
         "style_adversarial": style,
         "generator": 2 * image + 7 * reconstruction + 3 * style,
     }
-    assert {name: float(loss) for name, loss in method.losses(BATCH).items()} == pytest.approx(
-        expected, rel=1e-4
-    )
+    assert {name: float(loss) for name, loss in method.losses(BATCH).items()} == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -58,9 +54,7 @@ def test_losses_equal_equations_6_to_11():
 def test_each_loss_moves_only_its_own_networks(loss, moved):
     method = make_method()
     all_losses = method.losses
-    method.losses = lambda batch: {
-        name: value * float(name == loss) for name, value in all_losses(batch).items()
-    }
+    method.losses = lambda batch: {name: value * float(name == loss) for name, value in all_losses(batch).items()}
     assert moved_by_a_step(method) == moved
 
 
@@ -69,9 +63,7 @@ def test_each_loss_moves_only_its_own_networks(loss, moved):
     [
         pytest.param({"multi_mode": False}, {"style_encoder", "style_discriminator"}, id="a"),
         pytest.param({"image_weight": 0}, {"image_discriminator"}, id="b"),
-        pytest.param(
-            {"reconstruction_weight": 0, "style_weight": 0}, {"style_encoder", "style_discriminator"}, id="c"
-        ),
+        pytest.param({"reconstruction_weight": 0, "style_weight": 0}, {"style_encoder", "style_discriminator"}, id="c"),
         pytest.param({"style_weight": 0}, {"style_discriminator"}, id="d"),
         pytest.param({"downsample": True}, set(), id="e"),
         pytest.param({}, set(), id="f"),

@@ -52,25 +52,19 @@ def test_losses_equal_equations_1_to_5():
         "consistency": consistency,
         "embedder": identity + 0.3 * adversarial + 0.2 * consistency,
     }
-    assert {name: float(loss) for name, loss in method.losses(BATCH).items()} == pytest.approx(
-        expected, rel=1e-4
-    )
+    assert {name: float(loss) for name, loss in method.losses(BATCH).items()} == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("loss", "moved"), [("embedder", {"backbone", "head"}), ("discriminator", {"discriminator"})]
-)
+@pytest.mark.parametrize(("loss", "moved"), [("embedder", {"backbone", "head"}), ("discriminator", {"discriminator"})])
 def test_each_loss_moves_only_its_own_networks(loss, moved):
     method = make_method()
     networks = {name: getattr(method, name) for name in ("backbone", "head", "discriminator", "augmenter")}
     before = {name: [v.numpy() for v in network.trainable_variables] for name, network in networks.items()}
     all_losses = method.losses
     # With the other losses at zero and no decay, whatever moves was moved by this one.
-    method.losses = lambda batch: {
-        name: value * float(name == loss) for name, value in all_losses(batch).items()
-    }
+    method.losses = lambda batch: {name: value * float(name == loss) for name, value in all_losses(batch).items()}
     method.objectives["embedder"] = dataclasses.replace(method.objectives["embedder"], weight_decay=0)
-    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)))
+    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)), 0)
     assert moved == {
         name
         for name, network in networks.items()
@@ -81,17 +75,13 @@ def test_each_loss_moves_only_its_own_networks(loss, moved):
 def test_a_step_is_sgd_with_the_decay_in_the_gradient():
     method = make_method(dataclasses.replace(OPTIONS, learning_rate=0.01, weight_decay=0.5))
     step = make_step(method, tf.distribute.get_strategy())
-    batches, kernel, velocity = (
-        iter(tf.data.Dataset.from_tensors(BATCH).repeat()),
-        method.backbone.dense.kernel,
-        0,
-    )
+    batches, kernel, velocity = (iter(tf.data.Dataset.from_tensors(BATCH).repeat()), method.backbone.dense.kernel, 0)
     for _ in range(2):
         with tf.GradientTape() as tape:
             loss = method.losses(BATCH)["embedder"]
         velocity = 0.9 * velocity + tape.gradient(loss, kernel.value).numpy() + 0.5 * kernel.numpy()
         expected = kernel.numpy() - 0.01 * velocity
-        step(batches)
+        step(batches, 0)
         np.testing.assert_allclose(kernel.numpy(), expected, atol=2e-5)
 
 

@@ -15,6 +15,7 @@ from tfface.options import BACKBONES
 
 PIXELS = faces(2).astype(np.float32)
 STYLES = np.random.default_rng(0).standard_normal((2, 8), np.float32)
+VIEW_INPUTS = [PIXELS[:, ::2, ::2], np.eye(3, dtype=np.float32)[:2], np.tile(STYLES, 16)]
 
 # name: (maker, input). No argument has its default, since Keras loses a model's arguments unless told them.
 MODELS = {
@@ -24,6 +25,9 @@ MODELS = {
     },
     "generator": (lambda: models.Generator(blurs=True), [PIXELS, STYLES]),
     "generator_a_e": (lambda: models.Generator(multi_mode=False, downsample=True), [PIXELS, STYLES]),
+    "view_generator": (lambda: models.ViewGenerator(3, 56, 8, 14, -1, aim=False), VIEW_INPUTS),
+    "view_generator_aim": (lambda: models.ViewGenerator(3, 56, 8), VIEW_INPUTS),
+    "view_discriminator": (lambda: models.ViewDiscriminator(2, 3, 112, 8), PIXELS),
     "style_encoder": (models.StyleEncoder, PIXELS),
     "style_mlp": (models.StyleMLP, STYLES),
     "image_discriminator": (models.ImageDiscriminator, PIXELS),
@@ -38,6 +42,8 @@ STORED_LAYOUTS = {
     "mbf": "39b602cac5ea",
     "iresnet18": "618d590eb6e2",
     "generator": "cee076977212",
+    "view_generator": "DIGEST1",
+    "view_generator_aim": "DIGEST2",
     "generator_a_e": "bc0af2e5b82f",
 }
 
@@ -45,9 +51,7 @@ STORED_LAYOUTS = {
 def layout_digest(path):
     shapes = []
     with zipfile.ZipFile(path) as archive, h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
-        file.visititems(
-            lambda name, item: shapes.append((name, item.shape)) if hasattr(item, "shape") else None
-        )
+        file.visititems(lambda name, item: shapes.append((name, item.shape)) if hasattr(item, "shape") else None)
     return hashlib.sha256(repr(sorted(shapes)).encode()).hexdigest()[:12]
 
 
@@ -114,9 +118,7 @@ def test_only_a_multi_mode_generator_heeds_the_style(multi_mode):
 def test_a_run_cannot_name_a_foreign_class(tmp_path):
     path = tmp_path / "model.keras"
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(
-            "config.json", json.dumps({"module": "keras.layers", "class_name": "Lambda", "config": {}})
-        )
+        archive.writestr("config.json", json.dumps({"module": "keras.layers", "class_name": "Lambda", "config": {}}))
     with pytest.raises(InputError, match=r"model\.keras: is damaged, or not a tfface model"):
         load_product(path)
 

@@ -93,9 +93,7 @@ def test_an_unusable_file_is_named_with_the_cause(content, cause, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @given(
-    st.sampled_from([".jpg", ".png", ".webp", ".bmp", ".ppm"]),
-    st.integers(0, 200),
-    st.binary(min_size=1, max_size=4),
+    st.sampled_from([".jpg", ".png", ".webp", ".bmp", ".ppm"]), st.integers(0, 200), st.binary(min_size=1, max_size=4)
 )
 def test_a_corrupt_header_is_read_or_refused_cleanly(tmp_path_factory, suffix, start, noise):
     content = encoded(suffix, BGR[:32, :32])
@@ -104,9 +102,7 @@ def test_a_corrupt_header_is_read_or_refused_cleanly(tmp_path_factory, suffix, s
         assert (face.shape, face.dtype) == ((112, 112, 3), np.uint8)
 
 
-@pytest.mark.parametrize(
-    "array", [RGB / 255, GREY, RGB.transpose(2, 0, 1), RGB[:50], RGB[:0, :0]], ids=range(5)
-)
+@pytest.mark.parametrize("array", [RGB / 255, GREY, RGB.transpose(2, 0, 1), RGB[:50], RGB[:0, :0]], ids=range(5))
 def test_an_array_must_be_square_rgb_uint8(array):
     with pytest.raises(InputError):
         as_face(array, 112)

@@ -54,19 +54,14 @@ def test_any_batch_gives_the_keras_images_in_order(model_of, trained):
 
 
 def test_one_embedder_serves_many_threads(model_of, expected):
-    embedder, parts = (
-        tfface.Embedder(model_of["embedder"], 2),
-        [slice(i, i + n) for i in range(9) for n in (1, 28)],
-    )
+    embedder, parts = (tfface.Embedder(model_of["embedder"], 2), [slice(i, i + n) for i in range(9) for n in (1, 28)])
     with ThreadPoolExecutor(6) as pool:
-        for part, actual in zip(
-            parts, pool.map(lambda part: embedder.embed(FACES[part]), parts), strict=True
-        ):
+        for part, actual in zip(parts, pool.map(lambda part: embedder.embed(FACES[part]), parts), strict=True):
             np.testing.assert_allclose(actual, expected[part], atol=1e-3)
 
 
 def test_the_wrong_kind_of_model_is_refused(model_of):
-    with pytest.raises(InputError, match="is an augmenter, and an embedder is needed"):
+    with pytest.raises(InputError, match="holds a trained augmenter, and a trained embedder is needed"):
         tfface.Embedder(model_of["augmenter"])
 
 
@@ -80,9 +75,7 @@ def test_a_cut_off_model_is_refused(model_of, tmp_path):
 
 
 def test_a_model_from_a_later_release_is_refused(trained, tmp_path):
-    content = (
-        (trained / "embedder.tflite").read_bytes().replace(b'"format_version": 1', b'"format_version": 9')
-    )
+    content = (trained / "embedder.tflite").read_bytes().replace(b'"format_version": 1', b'"format_version": 9')
     (tmp_path / "new.tflite").write_bytes(content)
     with pytest.raises(InputError, match=r"format version 9.*upgrade"):
         tfface.Embedder(tmp_path / "new.tflite")
@@ -114,10 +107,7 @@ def test_mirror_adds_the_raw_embeddings(embedder):
 def test_a_stream_reads_only_a_little_ahead(trained):
     drawn = itertools.count()
     endless = (FACES[0] for _ in drawn)
-    assert (
-        len(list(itertools.islice(tfface.Embedder(trained / "embedder.tflite", 2).stream(endless), 100)))
-        == 100
-    )
+    assert len(list(itertools.islice(tfface.Embedder(trained / "embedder.tflite", 2).stream(endless), 100))) == 100
     assert next(drawn) < 200
 
 

@@ -13,10 +13,11 @@ from tfface.training import loop
 
 
 @pytest.fixture
-def commands(drawn, trained):
+def commands(drawn, turned, trained):
     data = [f"--labeled={drawn / 'labeled'}", f"--unlabeled={drawn / 'unlabeled'}", "--reports=1"]
     embedder = ["--batch_size=16", "--augmented_share=0.34", "--consistency_weight=0.2", "--holdout=0"]
     return {
+        "views": ["train", "views", f"--data={turned}", "--reports=1", "--batch_size=8", "--cnc_size=14"],
         "augmenter": ["train", "augmenter", *data, "--crop=24"],
         "embedder": ["train", "embedder", *data, *embedder, f"--augmenter={trained / 'augmenter'}"],
     }
@@ -34,10 +35,10 @@ def interrupt_at(monkeypatch, stop):
     def make_interrupted_step(*arguments):
         step, calls = make_step(*arguments), iter(range(1, 1000))
 
-        def interrupted(batches):
+        def interrupted(*step_arguments):
             if next(calls) == stop:
                 os.kill(os.getpid(), signal.SIGINT)
-            return step(batches)
+            return step(*step_arguments)
 
         return interrupted
 
@@ -46,7 +47,11 @@ def interrupt_at(monkeypatch, stop):
 
 @pytest.mark.parametrize(
     ("network", "flags"),
-    [("augmenter", ["--learning_rate=1e-4"]), ("embedder", ["--sync_batch_norm", "--learning_rate=1e-4"])],
+    [
+        ("augmenter", ["--learning_rate=1e-4"]),
+        ("views", ["--sync_batch_norm", "--learning_rate=1e-5"]),
+        ("embedder", ["--sync_batch_norm", "--learning_rate=1e-4"]),
+    ],
 )
 def test_two_replicas_reach_the_weights_of_one(network, flags, commands, tmp_path):
     runs = {"start": ["--learning_rate=0"], "one": ["--replicas=1"], "two": ["--replicas=2"]}
@@ -56,9 +61,7 @@ def test_two_replicas_reach_the_weights_of_one(network, flags, commands, tmp_pat
     for owner in {name.rpartition("/")[0] for name in one if "/" in name}:
         names = [name for name in one if name.startswith(f"{owner}/")]
         # Against the distance travelled: after three small steps any two runs are close in absolute terms.
-        apart, travelled = (
-            np.sqrt(sum(np.sum((one[n] - other[n]) ** 2.0) for n in names)) for other in (two, start)
-        )
+        apart, travelled = (np.sqrt(sum(np.sum((one[n] - other[n]) ** 2.0) for n in names)) for other in (two, start))
         size = np.sqrt(sum(np.sum(one[name] ** 2.0) for name in names if one[name].ndim))
         assert apart < 0.02 * (size if owner.endswith("optimizer") else travelled), owner
 
@@ -68,19 +71,19 @@ def test_two_replicas_train_with_their_own_batch_statistics(commands, tmp_path):
     assert run_cli("export", f"--model={tmp_path / 'run'}", f"--out={tmp_path / 'model.tflite'}") == 0
 
 
-@pytest.mark.parametrize("network", ["augmenter", "embedder"])
+@pytest.mark.parametrize("network", ["augmenter", "embedder", "views"])
 def test_an_interrupted_run_resumes_to_the_same_weights(network, commands, tmp_path, monkeypatch, capsys):
     command = [*commands[network], "--steps=5"]
     assert run_cli(*command, f"--out={tmp_path / 'whole'}") == 0
     with monkeypatch.context() as patch:
-        interrupt_at(patch, 2)
+        interrupt_at(patch, 3)
         assert run_cli(*command, f"--out={tmp_path / 'cut'}") == 130
-    assert state(tmp_path / "cut")["step"] == 2
+    assert state(tmp_path / "cut")["step"] == 3
     assert run_cli("export", f"--model={tmp_path / 'cut'}", f"--out={tmp_path / 'early.tflite'}") == 2
     assert "has not finished training" in capsys.readouterr().err
 
     assert run_cli(*command, f"--out={tmp_path / 'cut'}") == 0
-    assert "at step 2 of 5" in capsys.readouterr().err
+    assert "at step 3 of 5" in capsys.readouterr().err
     np.testing.assert_equal(state(tmp_path / "cut"), state(tmp_path / "whole"))
 
 
@@ -108,12 +111,8 @@ def test_a_diverged_run_stops_and_saves_nothing_broken(commands, tmp_path, capsy
     assert all(np.isfinite(array).all() for array in state(tmp_path).values())
 
 
-@pytest.mark.parametrize(
-    ("network", "batches"), [("augmenter", AugmenterBatches), ("embedder", EmbedderBatches)]
-)
-def test_an_input_error_in_a_worker_reaches_the_user(
-    network, batches, commands, tmp_path, monkeypatch, capsys
-):
+@pytest.mark.parametrize(("network", "batches"), [("augmenter", AugmenterBatches), ("embedder", EmbedderBatches)])
+def test_an_input_error_in_a_worker_reaches_the_user(network, batches, commands, tmp_path, monkeypatch, capsys):
     make = batches.__call__
 
     def vanish(self, step, replica):
@@ -143,3 +142,12 @@ def test_a_run_logs_losses_validation_and_sheets(trained):
         "step-0000015.png",
         "step-0000030.png",
     ]
+
+
+@pytest.mark.parametrize("recipe", ["compcars", "multipie"])
+def test_the_full_size_view_recipes_train_on_two_replicas(recipe, turned, tmp_path):
+    flags = [f"--config={recipe}", "--steps=2", "--batch_size=4", "--replicas=2", "--reports=1"]
+    assert run_cli("train", "views", f"--data={turned}", *flags, f"--out={tmp_path}") == 0
+    stored = state(tmp_path)
+    assert (stored["generator/optimizer/0"], stored["discriminator/optimizer/0"]) == (2, 1)
+    assert np.abs(stored["generator/optimizer/2"]).max() > 0

@@ -18,10 +18,10 @@ def export_run(run: Run, options: ExportOptions, out: Path, calibration: Sequenc
     """Returns the report of the checks."""
     kind = run.info().kind
     if options.insightface and kind != "embedder":
-        raise InputError(f"{run.path}: --insightface is for embedders, and this is an {kind}")
+        raise InputError(f"{run.path}: --insightface is for embedders, not for this {kind}")
     check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == options.format))
     options.require_libraries()
-    samples = gather_samples(calibration or run.data_folders(), kind, options)
+    samples = gather_samples(run, calibration, options)
     start_tensorflow()
     from tfface.export.checks import ExportError
     from tfface.export.stage import export
@@ -35,7 +35,7 @@ def export_run(run: Run, options: ExportOptions, out: Path, calibration: Sequenc
 def main(arguments: Sequence[str]) -> None:
     flags = Flags(
         "tfface export --model=RUN [--format=tflite|onnx|tensorrt] [--precision=fp32|fp16|int8] --out=FILE",
-        "Writes an embedder or augmenter as one file, and keeps it only if it agrees with the Keras model.",
+        "Writes a trained model as one file, and keeps it only if it agrees with the Keras model.",
     )
     flags.path("model", "A finished run's folder.", required=True)
     flags.path("out", "The file to write: .tflite, .onnx or .engine.", required=True)

@@ -53,9 +53,7 @@ class Flags:
 
     def choice(self, name: str, choices: Sequence[str], default: str | None, description: str) -> None:
         description = f"{description} One of {', '.join(choices)}."
-        self._declare(
-            flags.DEFINE_enum, name, default, description, enum_values=choices, case_sensitive=False
-        )
+        self._declare(flags.DEFINE_enum, name, default, description, enum_values=choices, case_sensitive=False)
 
     def options(self, cls: type[Options], prefix: str = "") -> None:
         """Declares a flag for each field of a dataclass."""
@@ -88,17 +86,11 @@ class Flags:
         if "" in (value if isinstance(value, list) else [value]):
             raise InputError(f"--{name} is empty")
         # A shell leaves the ~ in --flag=~/path as it is.
-        return (
-            [Path(item).expanduser() for item in value]
-            if isinstance(value, list)
-            else Path(value).expanduser()
-        )
+        return [Path(item).expanduser() for item in value] if isinstance(value, list) else Path(value).expanduser()
 
     def apply(self, arguments: Sequence[str], source: str = "") -> list[str]:
         """Sets flags over earlier ones, and returns the other words. `source` opens any error message."""
-        earlier = {
-            name: list(value) for name in self._paths if isinstance(value := self._values[name].value, list)
-        }
+        earlier = {name: list(value) for name in self._paths if isinstance(value := self._values[name].value, list)}
         for name in earlier:
             self._values[name].unparse()
         try:
@@ -123,9 +115,7 @@ class Flags:
         words = self.apply(arguments)
         if len(words) != positional:
             got = f"got {' '.join(words)}" if words else "got none"
-            raise InputError(
-                f"expected {positional or 'no'} arguments besides flags; {got}\nUsage: {self._usage}"
-            )
+            raise InputError(f"expected {positional or 'no'} arguments besides flags; {got}\nUsage: {self._usage}")
         if missing := [f"--{name}" for name in self._required if not getattr(self, name)]:
             raise InputError(f"missing {' and '.join(missing)}\nUsage: {self._usage}")
         return words
@@ -138,7 +128,5 @@ class Flags:
             text = flag.help.partition(">: ")[2] or flag.help.partition(";\n")[0]
             text += "" if value in (None, "") else f" [{value}]"
             label = f"--[no]{name}" if flag.boolean else f"--{name}"
-            lines.append(
-                textwrap.fill(text, 110, initial_indent=f"  {label:<34} ", subsequent_indent=" " * 37)
-            )
+            lines.append(textwrap.fill(text, 110, initial_indent=f"  {label:<34} ", subsequent_indent=" " * 37))
         return "\n".join(lines)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfface.cli import train
-from tfface.cli.common import check_output, check_outside, open_model
+from tfface.cli.common import check_output, open_model
 from tfface.cli.evaluate import embed_pairs, score_pairs
 from tfface.cli.export import export_run
 from tfface.cli.flags import Flags
@@ -34,7 +34,7 @@ def _parse(arguments: Sequence[str]) -> Flags:
     )
     train.declare_embedder_inputs(flags, labeled_required=False)
     flags.path("out", "The folder for all results. The same command resumes it.", required=True)
-    declare_config(flags)
+    declare_config(flags, "embedder")
     flags.options(EmbedderOptions)
     flags.options(AugmenterOptions, _AUGMENTER_PREFIX)
     flags.options(LoopOptions)
@@ -46,7 +46,6 @@ def _parse(arguments: Sequence[str]) -> Flags:
         raise InputError("--unlabeled and --pairs need --labeled; give none of them for the demo")
     require_extra("train", "The pipeline")
     check_output(flags.out)
-    check_outside(flags.out, *flags.labeled, *flags.unlabeled)
     return flags
 
 
@@ -58,9 +57,7 @@ def _plan(flags: Flags) -> tuple[AugmenterJob | None, EmbedderJob]:
     labeled_folders, unlabeled_folders = flags.labeled, flags.unlabeled
     if not labeled_folders:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
-        labeled_folders, unlabeled_folders = (
-            [folder] for folder in write_sample_set(flags.out / "drawn_faces")
-        )
+        labeled_folders, unlabeled_folders = ([folder] for folder in write_sample_set(flags.out / "drawn_faces"))
 
     labeled, pairs = train.split_validation(load_labeled(labeled_folders), pairs, options.holdout)
     if pairs is None:
@@ -72,28 +69,20 @@ def _plan(flags: Flags) -> tuple[AugmenterJob | None, EmbedderJob]:
     first = None
     if unlabeled and options.augmented_share and not augmenter:
         augmenter = Run(flags.out / "augmenter")
-        first = train.augmenter_job(augmenter, augmenter_options, loop, labeled, unlabeled)
+        first = train.checked(AugmenterJob(augmenter, augmenter_options, loop, labeled, unlabeled))
     run = Run(flags.out / "embedder")
     return first, train.embedder_job(run, options, loop, labeled, unlabeled, augmenter, pairs)
 
 
 def _summary(job: EmbedderJob, model: Path, evaluation: Path, faces: Sequence[str], is_demo: bool) -> str:
-    made = {
-        model: "the embedder, checked against its Keras model",
-        job.run.path: "its run, with TensorBoard logs",
-    }
+    made = {model: "the embedder, checked against its Keras model", job.run.path: "its run, with TensorBoard logs"}
     if job.augmenter:
         made[job.augmenter.sheets] = "the augmenter's sample sheets"
     made[evaluation] = "metrics.json and roc.png"
     width = max(len(str(path)) for path in made)
     commands = [
         ["compare", f"--model={model}", *faces],
-        [
-            "embed",
-            f"--model={model}",
-            f"--images={Path(faces[0]).parent}",
-            f"--out={model.parent / 'faces.npz'}",
-        ],
+        ["embed", f"--model={model}", f"--images={Path(faces[0]).parent}", f"--out={model.parent / 'faces.npz'}"],
     ]
     if is_demo:
         commands.append(["pipeline", "--labeled=YOUR_PEOPLE", "--unlabeled=YOUR_FACES", "--out=runs/mine"])

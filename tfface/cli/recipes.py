@@ -10,15 +10,16 @@ from tfface.errors import InputError
 from tfface.files import read_lines
 
 DEFAULT_RECIPE = "cpu"
-RECIPES = ("cpu", "paper", "demo")
 
 
-def declare_config(flags: Flags) -> None:
-    flags.value(
-        "config",
-        DEFAULT_RECIPE,
-        f"A recipe ({', '.join(RECIPES)}) or a flagfile. Other flags win over it; [values] here are its own.",
-    )
+def _recipes(network: str) -> list[str]:
+    names = (file.name.removesuffix(".cfg") for file in resources.files("tfface.configs").iterdir())
+    return sorted(name.partition("_")[2] for name in names if name.startswith(f"{network}_"))
+
+
+def declare_config(flags: Flags, network: str) -> None:
+    description = f"A recipe ({', '.join(_recipes(network))}) or a flagfile. Other flags win over it."
+    flags.value("config", DEFAULT_RECIPE, description)
 
 
 def find_flag(arguments: Sequence[str], name: str) -> str | None:
@@ -39,23 +40,20 @@ def _read_flagfile(path: Path) -> list[tuple[str, str]]:
             parts = re.fullmatch(r"""(--\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", text)
             if not parts or re.search(r"\s--\w", parts[3] or ""):
                 raise InputError(f"{path}, line {number}: expected one --flag=value; got {text[:80]!r}")
-            found.append(
-                (f"{path}, line {number}: ", parts[1] if parts[3] is None else f"{parts[1]}={parts[3]}")
-            )
+            found.append((f"{path}, line {number}: ", parts[1] if parts[3] is None else f"{parts[1]}={parts[3]}"))
     return found
 
 
 def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[Path, ...]) -> None:
-    if config.lower() in RECIPES:
+    recipes = _recipes(next(iter(prefixes)))
+    if config.lower() in recipes:
         for network, prefix in prefixes.items():
-            with resources.as_file(
-                resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg"
-            ) as path:
+            with resources.as_file(resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg") as path:
                 flags.apply([flag.replace("--", f"--{prefix}", 1) for _, flag in _read_flagfile(path)])
         return
     path = (parents[-1].parent if parents else Path()) / Path(config).expanduser()
     if not path.is_file():
-        raise InputError(f"--config={config} is neither a recipe ({', '.join(RECIPES)}) nor a file")
+        raise InputError(f"--config={config} is neither a recipe ({', '.join(recipes)}) nor a file")
     if path.resolve() in parents:
         raise InputError(f"{path}: includes itself")
     lines = _read_flagfile(path)

@@ -1,7 +1,8 @@
-"""`tfface train augmenter` and `tfface train embedder`."""
+"""`tfface train augmenter`, `embedder` and `views`."""
 
 import logging
 from collections.abc import Sequence
+from typing import TypeVar
 
 from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
@@ -9,30 +10,36 @@ from tfface.cli.recipes import apply_recipe, declare_config
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
 from tfface.data.folders import check_folder
 from tfface.data.pairs import Pairs, read_pairs_in_folder, set_aside
+from tfface.data.views import load_views
 from tfface.errors import InputError, first_few, require_extra
-from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options
+from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
 from tfface.quiet import start_tensorflow
 from tfface.runs import Run
 from tfface.runtime.images import read_face
-from tfface.training.jobs import AugmenterJob, EmbedderJob
+from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
 
 log = logging.getLogger(__name__)
 
+JobT = TypeVar("JobT", bound=Job)
+
 
 def declare_embedder_inputs(flags: Flags, *, labeled_required: bool) -> None:
-    flags.path(
-        "labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True
-    )
+    flags.path("labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True)
     flags.path("unlabeled", "A folder of faces from where the model will serve.", repeats=True)
     flags.path("augmenter", "A finished run of `tfface train augmenter`.")
     flags.path("pairs", "Pairs to validate on, in LFW's format. Without them, people are set aside.")
     flags.path("images", "The folder of the faces that --pairs names.")
 
 
-def check_embedder_inputs(flags: Flags) -> tuple[Run | None, Pairs | None]:
-    """The checks that take no time whatever the size of the data: returns --augmenter and --pairs."""
+def _check_face_folders(flags: Flags) -> None:
     for folder in (*flags.labeled, *flags.unlabeled):
         check_folder(folder)
+        check_outside(flags.out, folder)
+
+
+def check_embedder_inputs(flags: Flags) -> tuple[Run | None, Pairs | None]:
+    """The checks that take no time whatever the size of the data: returns --augmenter and --pairs."""
+    _check_face_folders(flags)
     augmenter = Run(flags.augmenter) if flags.augmenter else None
     if augmenter:
         augmenter.info().expect("augmenter", augmenter.path)
@@ -73,21 +80,17 @@ def embedder_job(
     job = EmbedderJob(
         run, options, loop, labeled, unlabeled, augmenter if options.augmented_share else None, validation
     )
-    job.batches(loop.replicas or 1)
-    run.check(job.plan())
+    return checked(job)
+
+
+def checked(job: JobT) -> JobT:
+    """Raises what training would raise about the batch or the folder."""
+    job.batches(job.loop.replicas or 1)
+    job.run.check(job.plan())
     return job
 
 
-def augmenter_job(
-    run: Run, options: AugmenterOptions, loop: LoopOptions, labeled: FaceSet, unlabeled: FaceSet
-) -> AugmenterJob:
-    job = AugmenterJob(run, options, loop, labeled, unlabeled)
-    job.batches(loop.replicas or 1)
-    run.check(job.plan())
-    return job
-
-
-def run_job(job: AugmenterJob | EmbedderJob) -> None:
+def run_job(job: Job) -> None:
     if job.run.is_finished:
         job.run.check(job.plan())
         log.info("%s has already finished", job.run.path)
@@ -96,23 +99,26 @@ def run_job(job: AugmenterJob | EmbedderJob) -> None:
     start_tensorflow()
     from tfface.training.augmenter import train_augmenter
     from tfface.training.embedder import train_embedder
+    from tfface.training.views import train_views
 
-    if isinstance(job, AugmenterJob):
-        train_augmenter(job)
-    else:
-        train_embedder(job)
+    match job:
+        case AugmenterJob():
+            train_augmenter(job)
+        case EmbedderJob():
+            train_embedder(job)
+        case ViewJob():
+            train_views(job)
 
 
 def _parse(flags: Flags, arguments: Sequence[str], network: str, options: type[Options]) -> None:
     flags.path("out", "The run's folder. The same command resumes it.", required=True)
-    declare_config(flags)
+    declare_config(flags, network)
     flags.options(options)
     flags.options(LoopOptions)
     apply_recipe(flags, arguments, {network: ""})
     flags.parse(arguments)
     require_extra("train", "Training")
     check_output(flags.out)
-    check_outside(flags.out, *flags.labeled, *flags.unlabeled)
 
 
 def augmenter(arguments: Sequence[str]) -> None:
@@ -120,16 +126,13 @@ def augmenter(arguments: Sequence[str]) -> None:
         "tfface train augmenter --labeled=DIR --unlabeled=DIR --out=RUN",
         "Trains a network that gives clean faces the blur, colour and light of the unlabeled ones.",
     )
-    flags.path(
-        "labeled", "A folder of clean faces. Who they are does not matter here.", required=True, repeats=True
-    )
+    flags.path("labeled", "A folder of clean faces. Who they are does not matter here.", required=True, repeats=True)
     flags.path("unlabeled", "A folder of faces whose styles to learn.", required=True, repeats=True)
     _parse(flags, arguments, "augmenter", AugmenterOptions)
     options, loop = flags.read(AugmenterOptions), flags.read(LoopOptions)
-    for folder in (*flags.labeled, *flags.unlabeled):
-        check_folder(folder)
-    job = augmenter_job(
-        Run(flags.out), options, loop, load_unlabeled(flags.labeled), load_unlabeled(flags.unlabeled)
+    _check_face_folders(flags)
+    job = checked(
+        AugmenterJob(Run(flags.out), options, loop, load_unlabeled(flags.labeled), load_unlabeled(flags.unlabeled))
     )
     run_job(job)
     print(f"Trained {job.run.path}. Look at the sample sheets in {job.run.sheets}")
@@ -149,3 +152,19 @@ def embedder(arguments: Sequence[str]) -> None:
     job = embedder_job(Run(flags.out), options, loop, labeled, unlabeled, trained_augmenter, pairs)
     run_job(job)
     print(f"Trained {job.run.path}. Next: tfface export --model={job.run.path} --out=embedder.tflite")
+
+
+def views(arguments: Sequence[str]) -> None:
+    flags = Flags(
+        "tfface train views --data=PATH --out=RUN",
+        "Trains a generator that shows a person or object from other sides. Test identities are left out.",
+    )
+    flags.path("data", "A manifest (path,identity,view), its folder, or a CompCars or Multi-PIE folder.", required=True)
+    _parse(flags, arguments, "views", ViewOptions)
+    options, loop = flags.read(ViewOptions), flags.read(LoopOptions)
+    training, _ = load_views(flags.data, options.image_size)
+    if len(training.images.people) < 2:
+        raise InputError(f"{flags.data}: needs at least two training identities; has {len(training.images.people)}")
+    job = checked(ViewJob(Run(flags.out), options, loop, training))
+    run_job(job)
+    print(f"Trained {job.run.path}. Next: tfface evaluate views --model={job.run.path} --data={flags.data}")

@@ -4,6 +4,7 @@ Nothing is carried from one step to the next, so a resumed run sees exactly what
 Indices and noise are drawn for the whole step and then cut into each replica's part.
 """
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,8 +13,9 @@ import numpy as np
 
 from tfface.data import transforms
 from tfface.data.faces import FaceSet
+from tfface.data.views import ViewSet
 from tfface.errors import InputError
-from tfface.options import STYLE_SIZE, AugmenterOptions, EmbedderOptions
+from tfface.options import NOISE_SIZE, STYLE_SIZE, AugmenterOptions, EmbedderOptions, ViewOptions
 
 Batch: TypeAlias = dict[str, np.ndarray]
 Batches: TypeAlias = Callable[[int, int], Batch]
@@ -44,20 +46,21 @@ class _Part:
         self._replica = replica
         self._replicas = replicas
 
-    def _mine(self, rows: np.ndarray) -> np.ndarray:
+    def mine(self, rows: np.ndarray) -> np.ndarray:
         return np.split(rows, self._replicas)[self._replica]
 
-    def styles(self, count: int) -> np.ndarray:
-        return self._mine(self._rng.standard_normal((count, STYLE_SIZE), np.float32))
+    def normal(self, count: int, size: int) -> np.ndarray:
+        return self.mine(self._rng.standard_normal((count, size), np.float32))
+
+    def uniform(self, count: int, size: int) -> np.ndarray:
+        return self.mine(self._rng.random((count, size)))
 
     def transform(self, images: list[np.ndarray], transform: Transform) -> np.ndarray:
-        noise = self._mine(self._rng.random((len(images) * self._replicas, transforms.NOISE_SIZE)))
+        noise = self.uniform(len(images) * self._replicas, transforms.NOISE_SIZE)
         return np.stack([transform(image, row) for image, row in zip(images, noise, strict=True)])
 
-    def faces(
-        self, faces: FaceSet, indices: np.ndarray, transform: Transform
-    ) -> tuple[np.ndarray, list[int]]:
-        loaded = [faces.read(index) for index in self._mine(indices)]
+    def faces(self, faces: FaceSet, indices: np.ndarray, transform: Transform) -> tuple[np.ndarray, list[int]]:
+        loaded = [faces.read(index) for index in self.mine(indices)]
         return self.transform([pixels for pixels, _ in loaded], transform), [index for _, index in loaded]
 
 
@@ -81,7 +84,7 @@ class AugmenterBatches:
 
     def __call__(self, step: int, replica: int) -> Batch:
         part = _Part(self._seed, step, replica, self._replicas)
-        batch = {"styles": part.styles(self._count), "prior": part.styles(self._count)}
+        batch = {"styles": part.normal(self._count, STYLE_SIZE), "prior": part.normal(self._count, STYLE_SIZE)}
         for name, (faces, order) in self._sources.items():
             batch[name], _ = part.faces(faces, order.take(step, self._count), self._crop)
         return batch
@@ -126,10 +129,42 @@ class EmbedderBatches:
                 batch[name], read = part.faces(self._labeled, chosen, self._jitter)
                 batch[f"{name}_labels"] = self._labeled.labels[read]
         if self._augmented_count:
-            batch["styles"] = part.styles(self._augmented_count)
+            batch["styles"] = part.normal(self._augmented_count, STYLE_SIZE)
         if self._unlabeled:
             chosen = self._unlabeled_order.take(step, self._unlabeled_count)
             batch["unlabeled"], _ = part.faces(self._unlabeled, chosen, self._jitter)
             if self._perturbs:
                 batch["perturbed"] = part.transform(list(batch["unlabeled"]), transforms.perturb)
+        return batch
+
+
+class ViewBatches:
+    def __init__(self, data: ViewSet, options: ViewOptions, seed: int, replicas: int) -> None:
+        self._data, self._options, self._seed, self._replicas = data, options, seed, replicas
+        _each_replica(options.batch_size, replicas, "the number of replicas")
+        self._order = Shuffle(len(data.images), seed, _LABELED)
+        self._showing = collections.defaultdict(list)
+        for index, key in enumerate(zip(data.images.labels.tolist(), data.views.tolist(), strict=True)):
+            self._showing[key].append(index)
+
+    def _pair(self, identity: int, view: int, noise: float) -> np.ndarray | None:
+        found = self._showing.get((identity, view))
+        return self._data.images.try_read(found[int(noise * len(found))]) if found else None
+
+    def __call__(self, step: int, replica: int) -> Batch:
+        part, data, count = (_Part(self._seed, step, replica, self._replicas), self._data, self._options.batch_size)
+        # Nothing is mirrored: that would change the view.
+        images, read = part.faces(data.images, self._order.take(step, count), lambda pixels, _: pixels)
+        view_noise, pair_noise = part.uniform(count, 2).T
+        batch = {
+            "images": images,
+            "identities": data.images.labels[read],
+            "views": data.views[read],
+            "wanted_views": (view_noise * len(data.view_names)).astype(np.int32),
+            "noise": part.normal(count, NOISE_SIZE),
+        }
+        if self._options.paired_weight:
+            pairs = list(map(self._pair, batch["identities"], batch["wanted_views"], pair_noise))
+            batch["has_pair"] = np.array([pair is not None for pair in pairs], np.float32)
+            batch["pairs"] = np.stack([images[0] if pair is None else pair for pair in pairs])
         return batch

@@ -13,7 +13,7 @@ import numpy as np
 from tfface.data.folders import list_images
 from tfface.errors import InputError, first_few
 from tfface.options import FACE_SIZE
-from tfface.runtime.images import read_face
+from tfface.runtime.images import Box, read_face
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,14 @@ class FaceSet:
         paths: Sequence[str],
         names: Sequence[str],
         identities: Sequence[str] = (),
+        size: int = FACE_SIZE,
+        boxes: Sequence[Box | None] = (),
     ) -> None:
         self.roots = roots
         self.paths = paths
         self.names = names
+        self._size = size
+        self._boxes = boxes
         self.people = sorted(set(identities))
         label_of = {person: label for label, person in enumerate(self.people)}
         self.labels = np.array([label_of[person] for person in identities], np.int32)
@@ -54,6 +58,8 @@ class FaceSet:
             [self.paths[i] for i in indices],
             [self.names[i] for i in indices],
             [self.people[self.labels[i]] for i in indices],
+            self._size,
+            [self._boxes[i] for i in indices] if self._boxes else (),
         )
         chosen.unreadable = self.unreadable
         return chosen
@@ -63,10 +69,13 @@ class FaceSet:
         digest = hashlib.sha256(os.fsencode("\0".join(self.names))).hexdigest()[:12]
         return f"{len(self):,} images ({digest})"
 
+    def _decode(self, index: int) -> np.ndarray:
+        return read_face(self.paths[index], self._size, self._boxes[index] if self._boxes else None)
+
     def try_read(self, index: int) -> np.ndarray | None:
         path = self.paths[index]
         try:
-            return read_face(path, FACE_SIZE)
+            return self._decode(index)
         except InputError as error:
             with self._lock:
                 if path not in self.unreadable:
@@ -90,13 +99,11 @@ class FaceSet:
         quick, faults = sample[:: -(-len(sample) // 32)], []
         for index in quick:
             try:
-                read_face(self.paths[index], FACE_SIZE)
+                self._decode(index)
             except InputError as error:
                 faults.append(error)
         if 2 * len(faults) > len(quick):
-            raise InputError(
-                f"{first_few(self.roots)}: {len(faults)} of {len(quick)} tried are unusable. {faults[0]}"
-            )
+            raise InputError(f"{first_few(self.roots)}: {len(faults)} of {len(quick)} tried are unusable. {faults[0]}")
         for index in sample:
             self.try_read(index)
 
@@ -105,10 +112,10 @@ def _files(roots: Sequence[Path]) -> list[tuple[str, str]]:
     return [(os.path.join(root, name), name) for root in roots for name in list_images(root)]
 
 
-def load_unlabeled(roots: Sequence[Path]) -> FaceSet:
+def load_unlabeled(roots: Sequence[Path], size: int = FACE_SIZE) -> FaceSet:
     """Every image under the folders, at any depth."""
     paths, names = zip(*_files(roots), strict=True)
-    faces = FaceSet(roots, paths, names)
+    faces = FaceSet(roots, paths, names, size=size)
     faces.check()
     return faces
 
@@ -132,8 +139,6 @@ def load_labeled(roots: Sequence[Path]) -> FaceSet:
     if loose:
         log.warning("%s: ignoring images that are in no person's folder: %s", source, first_few(loose))
     if all(name.count("/") > 1 for name in faces.names):
-        log.warning(
-            "%s: all images lie deeper than PERSON/; the people are %s", source, first_few(faces.people)
-        )
+        log.warning("%s: all images lie deeper than PERSON/; the people are %s", source, first_few(faces.people))
     faces.check()
     return faces

@@ -1,6 +1,5 @@
 """Pairs of faces to verify: read from LFW's format, or drawn from people set aside."""
 
-import csv
 import itertools
 import os
 import unicodedata
@@ -12,11 +11,11 @@ import numpy as np
 
 from tfface.data.faces import FaceSet
 from tfface.data.folders import list_images
+from tfface.data.tables import SEPARATORS, split_line
 from tfface.errors import InputError, first_few
 from tfface.files import read_lines
 
 DEFAULT_FOLDS = 10
-MAX_PAIRS_BYTES = 256 * 2**20
 
 _MOST_PEOPLE_ASIDE = 500
 _MOST_FACES_EACH = 8
@@ -43,11 +42,10 @@ class Pairs:
         return first == second
 
 
-def _fields(line: str) -> list[str]:
+def _fields(path: Path, number: int, line: str) -> list[str]:
     # LFW uses tabs; editors turn them into spaces, and spreadsheets into commas or semicolons.
-    separator = next((mark for mark in "\t;," if mark in line), " ")
-    cells = next(csv.reader([line], delimiter=separator))
-    return [unicodedata.normalize("NFC", cell.strip()) for cell in cells if cell.strip()]
+    cells = split_line(path, number, line, next((mark for mark in SEPARATORS if mark in line), " "))
+    return [unicodedata.normalize("NFC", cell) for cell in cells if cell]
 
 
 def _is_count(field: str) -> bool:
@@ -64,20 +62,10 @@ def _parse_pair(path: Path, number: int, fields: list[str]) -> list[tuple[str, i
     return [(fields[0], int(fields[1])), (fields[2], int(fields[3]))]
 
 
-def _read_rows(path: Path) -> list[tuple[int, list[str]]]:
-    if path.stat().st_size > MAX_PAIRS_BYTES:
-        raise InputError(
-            f"{path}: is larger than the {MAX_PAIRS_BYTES // 2**20} MB that a list of pairs may be"
-        )
-    try:
-        return [(number, fields) for number, line in read_lines(path) if (fields := _fields(line))]
-    except csv.Error as error:
-        raise InputError(f"{path}: is not a list of pairs ({error})") from error
-
-
 def read_pairs(path: Path, available: Sequence[str], source: object) -> Pairs:
     """Reads LFW's pairs.txt. `name 4` is whichever of `available` is name/name_0004, with any suffix."""
-    rows, folds, promised = _read_rows(path), DEFAULT_FOLDS, None
+    rows = [(number, fields) for number, line in read_lines(path) if (fields := _fields(path, number, line))]
+    folds, promised = DEFAULT_FOLDS, None
     if rows and len(rows[0][1]) <= 2 and all(map(_is_count, rows[0][1])):
         *declared, each_kind = map(int, rows.pop(0)[1])
         promised = 2 * each_kind * (declared[0] if declared else 1)
@@ -113,9 +101,7 @@ def _locate(stems: list[str], available: Sequence[str], subject: str, source: ob
 def read_pairs_in_folder(path: Path, folder: Path) -> Pairs:
     """Like `read_pairs`, with `images` as paths that can be opened."""
     pairs = read_pairs(path, list_images(folder), folder)
-    return Pairs(
-        [os.path.join(folder, name) for name in pairs.images], pairs.people, pairs.indices, pairs.folds
-    )
+    return Pairs([os.path.join(folder, name) for name in pairs.images], pairs.people, pairs.indices, pairs.folds)
 
 
 def set_aside(faces: FaceSet, share: float) -> tuple[FaceSet, Pairs | None]:

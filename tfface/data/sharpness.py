@@ -22,10 +22,7 @@ def matching_sigmas(clean: np.ndarray, target: np.ndarray, scores: Sequence[floa
     """
     clean, target = (faces.mean(axis=-1, dtype=np.float32) for faces in (clean, target))
     typical = [
-        np.median([_sharpness(cv2.GaussianBlur(face, (0, 0), sigma)) for face in clean])
-        for sigma in _CANDIDATE_SIGMAS
+        np.median([_sharpness(cv2.GaussianBlur(face, (0, 0), sigma)) for face in clean]) for sigma in _CANDIDATE_SIGMAS
     ]
-    wanted = np.quantile(
-        [_sharpness(face) for face in target], [NormalDist().cdf(-score) for score in scores]
-    )
+    wanted = np.quantile([_sharpness(face) for face in target], [NormalDist().cdf(-score) for score in scores])
     return np.interp(-wanted, np.maximum.accumulate(np.negative(typical)), _CANDIDATE_SIGMAS)

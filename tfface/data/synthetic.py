@@ -27,9 +27,7 @@ def draw_face(person: int, shot: int) -> np.ndarray:
         line: int = -1,
     ) -> None:
         centre = (round((x + dx) * _ZOOM), round((y + dy) * _ZOOM))
-        cv2.ellipse(
-            canvas, centre, [round(a * _ZOOM) for a in axes], 0, *arc, colour.tolist(), line, cv2.LINE_AA
-        )
+        cv2.ellipse(canvas, centre, [round(a * _ZOOM) for a in axes], 0, *arc, colour.tolist(), line, cv2.LINE_AA)
 
     skin = np.array([250, 205, 175]) * look.uniform(0.4, 1) + look.uniform(-10, 10, 3)
     hair = np.array([200, 160, 110]) * look.uniform(0.1, 1) + look.uniform(-20, 20, 3)
@@ -60,9 +58,7 @@ def draw_poor_face(person: int) -> np.ndarray:
     return to_uint8(blurred * camera.uniform(0.35, 1) * camera.uniform(0.85, 1.15, 3))
 
 
-def write_sample_set(
-    root: Path, people: int = 200, shots: int = 8, unlabeled: int = 800
-) -> tuple[Path, Path]:
+def write_sample_set(root: Path, people: int = 200, shots: int = 8, unlabeled: int = 800) -> tuple[Path, Path]:
     """Writes the same files every time, named as LFW's are. Returns the labeled and unlabeled folders."""
     for person in range(people):
         name = f"drawn_{person:03d}"

@@ -29,9 +29,7 @@ class StyleBlur(keras.Layer):
 
     def build(self, x_shape: Shape) -> None:
         initializer = keras.initializers.Constant(SHARP)
-        self.sigmas = self.add_weight(
-            name="sigmas", shape=(len(KNOTS), 1), initializer=initializer, trainable=False
-        )
+        self.sigmas = self.add_weight(name="sigmas", shape=(len(KNOTS), 1), initializer=initializer, trainable=False)
 
     def call(self, x: Tensor, amounts: Tensor) -> Tensor:
         offsets = ops.clip(amounts, float(KNOTS[0]), float(KNOTS[-1])) - KNOTS

@@ -27,9 +27,7 @@ class PairedConv(keras.Layer):
 
     def build(self, shape: Shape) -> None:
         size = self.kernel_size
-        self.kernel = self.add_weight(
-            name="kernel", shape=(size, size, 2, shape[-1]), initializer="he_normal"
-        )
+        self.kernel = self.add_weight(name="kernel", shape=(size, size, 2, shape[-1]), initializer="he_normal")
 
     def call(self, x: Tensor) -> Tensor:
         channels = x.shape[-1]
@@ -64,11 +62,7 @@ class ConvUnit(keras.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.border = kernel_size // 2 if padded and stride > 1 else 0
-        shared = {
-            "strides": stride,
-            "padding": "same" if padded and stride == 1 else "valid",
-            "use_bias": False,
-        }
+        shared = {"strides": stride, "padding": "same" if padded and stride == 1 else "valid", "use_bias": False}
         if kind == "full":
             self.conv = keras.layers.Conv2D(filters, kernel_size, kernel_initializer="he_normal", **shared)
         elif kind == "depthwise":

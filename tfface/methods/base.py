@@ -18,6 +18,8 @@ class Objective:
     optimizer: keras.Optimizer
     # Added to the gradient. Keras's own `weight_decay` bypasses momentum and is about ten times weaker.
     weight_decay: float = 0.0
+    #: The networks move on the first of every so many steps.
+    every: int = 1
 
     def __post_init__(self) -> None:
         self.optimizer.build(self.variables)
@@ -60,3 +62,7 @@ class RateSchedule(keras.optimizers.schedules.LearningRateSchedule):
 def log_loss(logits: Tensor, y: int) -> Tensor:
     """-E[log D(y | .)] for a discriminator that gives the logits of y = 1."""
     return ops.mean(ops.softplus(-logits if y else logits))
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return ops.mean(ops.sparse_categorical_crossentropy(labels, logits, from_logits=True))

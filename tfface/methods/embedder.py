@@ -5,7 +5,7 @@ from keras import ops
 
 from tfface.layers import MarginHead
 from tfface.layers.base import Tensor, unit_vectors
-from tfface.methods.base import Objective, RateSchedule, log_loss
+from tfface.methods.base import Objective, RateSchedule, cross_entropy, log_loss
 from tfface.models import Generator, VectorDiscriminator, build_backbone
 from tfface.options import EmbedderOptions
 
@@ -30,9 +30,7 @@ class EmbedderMethod:
         self.head.build((None, options.embedding_size))
         self.schedule = RateSchedule(options.learning_rate, options.steps, options.rate_drops, options.warmup)
         self.optimizer = keras.optimizers.SGD(self.schedule, momentum=MOMENTUM)
-        self.objectives = {
-            "embedder": Objective((self.backbone, self.head), self.optimizer, options.weight_decay)
-        }
+        self.objectives = {"embedder": Objective((self.backbone, self.head), self.optimizer, options.weight_decay)}
         if has_unlabeled and options.alignment_weight:
             self.discriminator = VectorDiscriminator(256)
             self.discriminator(ops.zeros((1, options.embedding_size)))
@@ -79,7 +77,7 @@ class EmbedderMethod:
             labels,
             margin_share=self.schedule.warmth(self.optimizer.iterations),
         )
-        return ops.mean(ops.sparse_categorical_crossentropy(labels, logits, from_logits=True))
+        return cross_entropy(logits, labels)
 
     def _alignment_losses(self, clean: Tensor, unlabeled: Tensor) -> dict[str, Tensor]:
         """Equations 2 and 3. Augmented faces belong to neither domain, and stay out."""

@@ -9,6 +9,7 @@ from tfface.models.discriminators import ImageDiscriminator, VectorDiscriminator
 from tfface.models.edge import EdgeNet
 from tfface.models.iresnet import IResNet
 from tfface.models.mobilefacenet import MobileFaceNet
+from tfface.models.views import ViewDiscriminator, ViewGenerator
 
 __all__ = [
     "EdgeNet",
@@ -19,5 +20,7 @@ __all__ = [
     "StyleEncoder",
     "StyleMLP",
     "VectorDiscriminator",
+    "ViewDiscriminator",
+    "ViewGenerator",
     "build_backbone",
 ]

@@ -9,7 +9,7 @@ from keras import ops
 from tfface.layers import AdaIN, InstanceNorm, LayerNorm, ReflectedConv, StyleBlur
 from tfface.layers.base import PIXEL_MIDPOINT, Tensor, centre_pixels, serializable
 from tfface.models.base import Network
-from tfface.options import STYLE_SIZE
+from tfface.options import FACE_SIZE, STYLE_SIZE
 
 WIDTH = 32
 
@@ -47,10 +47,9 @@ class Generator(Network):
     paper, the code's last coordinate also sets a final blur.
     """
 
-    def __init__(
-        self, multi_mode: bool = True, downsample: bool = False, blurs: bool = False, **kwargs: Any
-    ) -> None:
+    def __init__(self, multi_mode: bool = True, downsample: bool = False, blurs: bool = False, **kwargs: Any) -> None:
         super().__init__({"multi_mode": multi_mode, "downsample": downsample, "blurs": blurs}, **kwargs)
+        self.input_shapes = {"image": (FACE_SIZE, FACE_SIZE, 3), "style": (STYLE_SIZE,)}
         self.multi_mode = multi_mode
         self.downsample = downsample
         conv = partial(ReflectedConv, WIDTH, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-import keras
-
 from tfface.models.base import Backbone
 from tfface.models.edge import EdgeNet
 from tfface.models.iresnet import STAGE_DEPTHS, IResNet
 from tfface.models.mobilefacenet import MobileFaceNet
-from tfface.options import FACE_SIZE
+from tfface.models.storage import build_product
 
 _CONSTRUCTORS: dict[str, Callable[..., Backbone]] = {
     "edge": EdgeNet,
@@ -23,6 +21,4 @@ def build_backbone(name: str, embedding_size: int = 512, synchronized: bool = Fa
     """Returns the named backbone with fresh weights, for 112x112 faces."""
     if name not in _CONSTRUCTORS:
         raise ValueError(f"backbone must be one of {', '.join(_CONSTRUCTORS)}; got {name!r}")
-    model = _CONSTRUCTORS[name](embedding_size=embedding_size, synchronized=synchronized)
-    model(keras.ops.zeros((1, FACE_SIZE, FACE_SIZE, 3)))
-    return model
+    return build_product(_CONSTRUCTORS[name](embedding_size=embedding_size, synchronized=synchronized))

@@ -7,6 +7,7 @@ from keras import ops
 
 from tfface.layers import BatchNorm
 from tfface.layers.base import Tensor, centre_pixels
+from tfface.options import FACE_SIZE
 
 
 class Network(keras.Model):
@@ -34,10 +35,9 @@ class Backbone(Network):
         learned_scale: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            {**variant, "embedding_size": embedding_size, "synchronized": synchronized}, **kwargs
-        )
+        super().__init__({**variant, "embedding_size": embedding_size, "synchronized": synchronized}, **kwargs)
         self.embedding_size = embedding_size
+        self.input_shapes = {"image": (FACE_SIZE, FACE_SIZE, 3)}
         self.blocks = blocks
         self.dense = keras.layers.Dense(embedding_size, use_bias=dense_bias, dtype="float32")
         self.norm = BatchNorm(scale=learned_scale, synchronized=synchronized, dtype="float32")

@@ -19,9 +19,7 @@ class IResNetBlock(keras.Layer):
         self.norm = BatchNorm(synchronized=synchronized)
         self.first = ConvUnit(filters, synchronized=synchronized)
         self.second = ConvUnit(filters, 3, stride, activation=None, synchronized=synchronized)
-        self.shortcut = (
-            ConvUnit(filters, 1, stride, activation=None, synchronized=synchronized) if stride > 1 else None
-        )
+        self.shortcut = ConvUnit(filters, 1, stride, activation=None, synchronized=synchronized) if stride > 1 else None
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         residual = self.first(self.norm(x, training=training), training=training)
@@ -31,9 +29,7 @@ class IResNetBlock(keras.Layer):
 
 @serializable
 class IResNet(Backbone):
-    def __init__(
-        self, depth: int = 50, embedding_size: int = 512, synchronized: bool = False, **kwargs: Any
-    ) -> None:
+    def __init__(self, depth: int = 50, embedding_size: int = 512, synchronized: bool = False, **kwargs: Any) -> None:
         if depth not in STAGE_DEPTHS:
             raise ValueError(f"depth must be one of {list(STAGE_DEPTHS)}; got {depth}")
         blocks = [ConvUnit(STAGE_WIDTHS[0], synchronized=synchronized)]

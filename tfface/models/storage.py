@@ -10,22 +10,25 @@ import numpy as np
 
 from tfface.errors import InputError
 from tfface.files import atomic
-from tfface.models import EdgeNet, Generator, IResNet, MobileFaceNet
-from tfface.options import FACE_SIZE, STYLE_SIZE
+from tfface.models.augmenter import Generator
+from tfface.models.edge import EdgeNet
+from tfface.models.iresnet import IResNet
+from tfface.models.mobilefacenet import MobileFaceNet
+from tfface.models.views import ViewGenerator
 from tfface.runtime.metadata import ModelInfo
 
-_PRODUCTS = {cls.__name__: cls for cls in (EdgeNet, Generator, IResNet, MobileFaceNet)}
-
-
-def input_shapes(model: keras.Model) -> dict[str, tuple[int, ...]]:
-    """The name and one sample's shape of each input, in order."""
-    shapes: dict[str, tuple[int, ...]] = {"image": (FACE_SIZE, FACE_SIZE, 3)}
-    return shapes | {"style": (STYLE_SIZE,)} if isinstance(model, Generator) else shapes
+_PRODUCTS = {cls.__name__: cls for cls in (EdgeNet, Generator, IResNet, MobileFaceNet, ViewGenerator)}
 
 
 def infer(model: keras.Model, *inputs: object) -> object:
     """Calls a backbone or a generator with its inputs side by side."""
     return model(list(inputs) if len(inputs) > 1 else inputs[0])
+
+
+def build_product(model: keras.Model) -> keras.Model:
+    """Creates the weights of a model that declares its `input_shapes`."""
+    infer(model, *(np.zeros((1, *shape), np.float32) for shape in model.input_shapes.values()))
+    return model
 
 
 def load_product(path: Path) -> keras.Model:
@@ -38,8 +41,7 @@ def load_product(path: Path) -> keras.Model:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read("config.json"))
         config = {key: value for key, value in stored["config"].items() if isinstance(value, int)}
-        model = _PRODUCTS[stored["class_name"]](**config)
-        infer(model, *(np.zeros((1, *shape), np.float32) for shape in input_shapes(model).values()))
+        model = build_product(_PRODUCTS[stored["class_name"]](**config))
         model.load_weights(path)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError) as error:
         raise InputError(f"{path}: is damaged, or not a tfface model ({str(error)[:200]})") from error
@@ -53,6 +55,6 @@ def save_product(model: keras.Model, path: Path) -> ModelInfo:
     digest = hashlib.sha256()
     for weights in model.get_weights():
         digest.update(weights.tobytes())
-    if isinstance(model, Generator):
-        return ModelInfo("augmenter", digest.hexdigest()[:16], FACE_SIZE)
-    return ModelInfo("embedder", digest.hexdigest()[:16], FACE_SIZE, model.embedding_size)
+    kind = {Generator: "augmenter", ViewGenerator: "view generator"}.get(type(model), "embedder")
+    embedding_size = model.embedding_size if kind == "embedder" else None
+    return ModelInfo(kind, digest.hexdigest()[:16], model.input_shapes["image"][0], embedding_size)

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfface.models.storage import infer, input_shapes
+from tfface.models.storage import infer
 
 
 def signature(model: keras.Model, batch: int | None = None) -> list[tf.TensorSpec]:
-    return [tf.TensorSpec((batch, *shape), tf.float32, name) for name, shape in input_shapes(model).items()]
+    return [tf.TensorSpec((batch, *shape), tf.float32, name) for name, shape in model.input_shapes.items()]
 
 
 def trace(model: keras.Model, batch: int | None = None) -> Any:

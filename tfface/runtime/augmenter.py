@@ -1,6 +1,5 @@
 """Restyles aligned faces."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,11 +7,7 @@ import numpy as np
 from tfface.errors import InputError
 from tfface.options import STYLE_SIZE
 from tfface.runtime.images import to_uint8
-from tfface.runtime.model import Images, Model, Result, Run, collect, each_image
-
-
-def _drawn_style(seed: int, place: int) -> np.ndarray:
-    return np.random.default_rng([seed, place]).standard_normal(STYLE_SIZE)
+from tfface.runtime.model import Images, Model, Result, Run, collect, each_image, normal_draws
 
 
 class Augmenter(Model):
@@ -20,19 +15,14 @@ class Augmenter(Model):
 
     kind = "augmenter"
 
-    def stream(
-        self, images: Images, styles: np.ndarray | None = None, *, seed: int | None = None
-    ) -> Iterator[Result]:
+    def stream(self, images: Images, styles: np.ndarray | None = None, *, seed: int | None = None) -> Iterator[Result]:
         """Yields each restyled image or, if it cannot be read, the InputError that says why."""
         style_at: Callable[[int], np.ndarray]
         if styles is None:
-            style_at = functools.partial(_drawn_style, np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
+            style_at = normal_draws(seed, STYLE_SIZE)
         else:
             images, styles = list(each_image(images)), np.asarray(styles)
-            if (
-                styles.shape not in ((STYLE_SIZE,), (len(images), STYLE_SIZE))
-                or not np.isfinite(styles).all()
-            ):
+            if styles.shape not in ((STYLE_SIZE,), (len(images), STYLE_SIZE)) or not np.isfinite(styles).all():
                 raise InputError(
                     f"styles must be finite, of shape ({STYLE_SIZE},) or ({len(images)}, {STYLE_SIZE}); "
                     f"got shape {styles.shape}"
@@ -44,9 +34,7 @@ class Augmenter(Model):
 
         return self._map(images, compute)
 
-    def augment(
-        self, images: Images, styles: np.ndarray | None = None, *, seed: int | None = None
-    ) -> np.ndarray:
+    def augment(self, images: Images, styles: np.ndarray | None = None, *, seed: int | None = None) -> np.ndarray:
         """Takes square RGB uint8 arrays or file paths, and returns (n, 112, 112, 3) RGB uint8.
 
         `styles` is one code of 8 numbers, or one for each image. Without it, each image gets its own

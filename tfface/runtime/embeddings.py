@@ -51,21 +51,14 @@ class Embeddings:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
                 version = stored.get("format_version", np.array(FORMAT_VERSION)).item()
                 check_version(Path(path), version, FORMAT_VERSION)
-                paths, vectors = (
-                    stored["paths"].astype(str),
-                    stored["embeddings"].astype(np.float32, copy=False),
-                )
+                paths, vectors = (stored["paths"].astype(str), stored["embeddings"].astype(np.float32, copy=False))
                 model_id, skipped = str(stored.get("model_id", "")), list(map(str, stored.get("skipped", ())))
         except InputError:
             raise
         except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
-            raise InputError(
-                f"{path}: is not an .npz of plain `paths` and `embeddings` arrays ({error})"
-            ) from error
+            raise InputError(f"{path}: is not an .npz of plain `paths` and `embeddings` arrays ({error})") from error
         if paths.ndim != 1 or vectors.ndim != 2 or len(paths) != len(vectors):
-            raise InputError(
-                f"{path}: needs one row of embeddings a path; has {vectors.shape} for {paths.shape}"
-            )
+            raise InputError(f"{path}: needs one row of embeddings a path; has {vectors.shape} for {paths.shape}")
         if not np.isfinite(vectors).all():
             raise InputError(f"{path}: has embeddings that are not finite")
         return cls(paths.tolist(), vectors, model_id or None, skipped)

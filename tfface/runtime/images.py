@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -15,12 +16,19 @@ MAX_PIXELS = 64_000_000
 # Stretching by a tenth is within what a face's pose does anyway.
 MAX_ASPECT = 1.1
 
+#: (left, top, right, bottom), as for slices.
+Box: TypeAlias = tuple[int, int, int, int]
+
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM")
 
 
+def _check_size(name: object, width: int, height: int) -> None:
+    if min(width, height) < 1 or width * height > MAX_PIXELS:
+        raise InputError(f"{name}: is {width}x{height}; an image may have from 1 to {MAX_PIXELS:,} pixels")
+
+
 def _check_shape(name: object, width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise InputError(f"{name}: is {width}x{height}; a face may have from 1 to {MAX_PIXELS:,} pixels")
+    _check_size(name, width, height)
     if max(width, height) > MAX_ASPECT * min(width, height):
         raise InputError(
             f"{name}: is {width}x{height}, too far from square for a face crop; "
@@ -28,10 +36,20 @@ def _check_shape(name: object, width: int, height: int) -> None:
         )
 
 
-def _decode(path: Path) -> np.ndarray:
-    with Image.open(path, formats=_PILLOW_FORMATS) as image:
-        _check_shape(path, *image.size)
-        ImageOps.exif_transpose(image, in_place=True)
+def _square_around(path: Path, box: Box) -> Box:
+    left, top, right, bottom = box
+    _check_size(f"{path}: its box", right - left, bottom - top)
+    side = max(right - left, bottom - top)
+    _check_size(f"{path}: its box", side, side)
+    left, top = (left + right - side) // 2, (top + bottom - side) // 2
+    return left, top, left + side, top + side
+
+
+def _decode(path: Path, box: Box | None) -> np.ndarray:
+    with Image.open(path, formats=_PILLOW_FORMATS) as whole:
+        (_check_size if box else _check_shape)(path, *whole.size)
+        ImageOps.exif_transpose(whole, in_place=True)
+        image = whole.crop(_square_around(path, box)) if box else whole
         if image.mode.startswith("I"):
             # Pillow would clip 16-bit grey at 255. It keeps the high byte of 16-bit colour, so do the same.
             grey = (np.asarray(image) >> 8).astype(np.uint8)
@@ -49,10 +67,13 @@ def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(pixels, (size, size), interpolation=method)
 
 
-def read_face(path: str | os.PathLike[str], size: int) -> np.ndarray:
-    """Returns a square crop as (size, size, 3) RGB uint8, or raises InputError with the file and cause."""
+def read_face(path: str | os.PathLike[str], size: int, box: Box | None = None) -> np.ndarray:
+    """Returns a square crop as (size, size, 3) RGB uint8, or raises InputError with the file and cause.
+
+    With a `box`, the file may have any shape: the square around the box is cut out, padded with black.
+    """
     try:
-        return _resize(_decode(Path(path)), size)
+        return _resize(_decode(Path(path), box), size)
     except InputError:
         raise
     except UnidentifiedImageError as error:
@@ -67,9 +88,7 @@ def as_face(image: np.ndarray | str | os.PathLike[str], size: int) -> np.ndarray
         return read_face(image, size)
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
-        raise InputError(
-            f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}"
-        )
+        raise InputError(f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}")
     _check_shape("an image array", pixels.shape[1], pixels.shape[0])
     return _resize(pixels, size)
 

@@ -14,10 +14,16 @@ from tfface.files import check_version
 FORMAT_VERSION = 1
 METADATA_KEY = "tfface"
 
+_TENSOR_NAMES = {
+    "embedder": ("image", "embedding"),
+    "augmenter": ("image", "style", "restyled"),
+    "view generator": ("image", "view", "noise", "generated"),
+}
+
 
 @dataclass(frozen=True)
 class ModelInfo:
-    #: "embedder" or "augmenter".
+    #: "embedder", "augmenter" or "view generator".
     kind: str
     #: A digest of the trained weights, which all exports of one run share.
     model_id: str
@@ -26,6 +32,8 @@ class ModelInfo:
     #: Faces with a cosine above `threshold` match. At most `far` of the validation impostors did.
     threshold: float | None = None
     far: float | None = None
+    #: A view generator's views, in the order of its one-hot input.
+    views: list[str] | None = None
     precision: str = "fp32"
     #: "rgb" is NHWC from 0 to 255. "insightface" is NCHW from -1 to 1.
     convention: str = "rgb"
@@ -34,11 +42,11 @@ class ModelInfo:
     @property
     def tensor_names(self) -> tuple[str, ...]:
         """The inputs, then the output."""
-        return ("image", "embedding") if self.kind == "embedder" else ("image", "style", "restyled")
+        return _TENSOR_NAMES[self.kind]
 
     def expect(self, kind: str, source: Path) -> None:
         if self.kind != kind:
-            raise InputError(f"{source}: is an {self.kind}, and an {kind} is needed here")
+            raise InputError(f"{source}: holds a trained {self.kind}, and a trained {kind} is needed here")
 
     def adapt(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """Turns batches in the "rgb" convention into what this file takes."""

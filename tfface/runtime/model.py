@@ -1,4 +1,4 @@
-"""What Embedder and Augmenter share: decoding images while the engine works, in bounded memory."""
+"""What all models share at run time: decoding images while the engine works, in bounded memory."""
 
 import collections
 import itertools
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from tfface.errors import InputError
-from tfface.runtime.engines import open_engine
+from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.images import as_face
 
 Image: TypeAlias = np.ndarray | str | os.PathLike[str]
@@ -39,6 +39,14 @@ def each_image(images: Any) -> Iterable[Image]:
     return [images] if single else images
 
 
+def normal_draws(seed: int | None, size: int) -> Callable[[int], np.ndarray]:
+    """Noise as a function of an image's place, so that it does not depend on which lane gets there first."""
+    entropy = np.random.SeedSequence(seed).entropy
+    return lambda place: np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[place])).standard_normal(
+        size, np.float32
+    )
+
+
 def collect(results: Iterable[Result], row: tuple[int, ...], dtype: type) -> np.ndarray:
     """Stacks the results, or raises the first error."""
 
@@ -58,9 +66,13 @@ class Model:
         """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores."""
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {threads}")
-        self._engine = open_engine(Path(path), self.kind, threads or default_threads())
-        self._lanes = ThreadPoolExecutor(self._engine.lanes, "tfface")
+        path = Path(path)
+        if path.is_dir():  # before the seconds that TensorFlow takes to load
+            read_info(path).expect(self.kind, path)
+        self._engine = open_engine(path, threads or default_threads())
         self.info = self._engine.info
+        self.info.expect(self.kind, path)
+        self._lanes = ThreadPoolExecutor(self._engine.lanes, "tfface")
 
     def _process(self, chunk: list[tuple[int, Image]], compute: Compute, run: Run) -> list[Result]:
         results: dict[int, Result] = {}

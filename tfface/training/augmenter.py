@@ -2,7 +2,6 @@
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tfface.data.faces import FaceSet
 from tfface.evaluation.plots import tile
@@ -10,9 +9,10 @@ from tfface.methods.augmenter import AugmenterMethod
 from tfface.models import Generator
 from tfface.models.storage import save_product
 from tfface.options import STYLE_SIZE
-from tfface.runtime.images import to_uint8, write_image
+from tfface.runtime.images import to_uint8
 from tfface.training.jobs import AugmenterJob
 from tfface.training.loop import train
+from tfface.training.sheets import spread, write_sheet
 from tfface.training.strategy import make_strategy
 from tfface.training.style_fit import fit_styles
 
@@ -21,18 +21,14 @@ SHEET_STYLES = 9
 FIT_FACES = 500
 
 
-def _spread(faces: FaceSet, count: int) -> np.ndarray:
-    return np.stack([faces.read(index)[0] for index in np.linspace(0, len(faces) - 1, count, dtype=int)])
-
-
 def draw_sheet(generator: keras.Model, labeled: FaceSet, unlabeled: FaceSet) -> np.ndarray:
     """Each row is a labeled face, then that face in each column's style. The last is real unlabeled faces."""
     styles = np.random.default_rng(0).standard_normal((SHEET_STYLES, STYLE_SIZE), np.float32)
     rows = []
-    for face in _spread(labeled, SHEET_FACES):
+    for face in spread(labeled, SHEET_FACES):
         copies = np.repeat(face[None], SHEET_STYLES, axis=0).astype(np.float32)
         rows.append([face, *to_uint8(generator([copies, styles]).numpy())])
-    return tile(np.array([*rows, _spread(unlabeled, SHEET_STYLES + 1)]))
+    return tile(np.array([*rows, spread(unlabeled, SHEET_STYLES + 1)]))
 
 
 def train_augmenter(job: AugmenterJob) -> None:
@@ -45,23 +41,13 @@ def train_augmenter(job: AugmenterJob) -> None:
     def product() -> Generator:
         if not (job.options.fit_styles and job.options.reconstructs):
             return method.generator
-        clean, target = _spread(job.labeled, FIT_FACES // 4), _spread(job.unlabeled, FIT_FACES)
+        clean, target = spread(job.labeled, FIT_FACES // 4), spread(job.unlabeled, FIT_FACES)
         return fit_styles(method.generator, method.style_encoder, clean, target)
 
     def report(step: int) -> dict[str, float]:
-        sheet = draw_sheet(product(), job.labeled, job.unlabeled)
-        write_image(job.run.sheets / f"step-{step:07d}.png", sheet)
-        tf.summary.image("sheet", sheet[None], step)
+        write_sheet(job.run, step, draw_sheet(product(), job.labeled, job.unlabeled))
         return {}
 
     with job.run.claim(job.plan(), job.labeled.unreadable, job.unlabeled.unreadable):
-        train(
-            method,
-            batches,
-            job.options.steps,
-            strategy=strategy,
-            run=job.run,
-            options=job.loop,
-            report=report,
-        )
+        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
         job.run.finish(save_product(product(), job.run.model))

@@ -44,9 +44,7 @@ class Validator:
     def add_threshold(self, info: ModelInfo, far: float) -> ModelInfo:
         threshold = measure_threshold(self._embed(), self._pairs.labels, far)
         if threshold is None:
-            log.warning(
-                "Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far
-            )
+            log.warning("Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far)
             return info
         return dataclasses.replace(info, threshold=threshold, far=far)
 
@@ -64,14 +62,6 @@ def train_embedder(job: EmbedderJob) -> None:
 
     faults = [faces.unreadable for faces in (job.labeled, job.unlabeled) if faces]
     with job.run.claim(job.plan(), *faults):
-        train(
-            method,
-            batches,
-            job.options.steps,
-            strategy=strategy,
-            run=job.run,
-            options=job.loop,
-            report=report,
-        )
+        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
         info = save_product(method.backbone, job.run.model)
         job.run.finish(validator.add_threshold(info, job.options.far) if validator else info)

@@ -1,11 +1,13 @@
 """What each kind of run is given. These load no TensorFlow, so that mistakes show at once."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from tfface.data.batches import AugmenterBatches, EmbedderBatches
+from tfface.data.batches import AugmenterBatches, EmbedderBatches, ViewBatches
 from tfface.data.faces import FaceSet
 from tfface.data.pairs import Pairs
-from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
+from tfface.data.views import ViewSet
+from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 from tfface.runs import Run, RunPlan
 
 
@@ -19,9 +21,7 @@ class AugmenterJob:
 
     def plan(self) -> RunPlan:
         data = {"labeled": self.labeled.fingerprint(), "unlabeled": self.unlabeled.fingerprint()}
-        return RunPlan(
-            "augmenter", (self.options, self.loop), {**data}, (*self.labeled.roots, *self.unlabeled.roots)
-        )
+        return RunPlan("augmenter", (self.options, self.loop), {**data}, (*self.labeled.roots, *self.unlabeled.roots))
 
     def batches(self, replicas: int) -> AugmenterBatches:
         return AugmenterBatches(self.labeled, self.unlabeled, self.options, self.loop.seed, replicas)
@@ -71,3 +71,26 @@ class EmbedderJob:
         faces = f"{len(self.labeled):,} faces of {len(self.labeled.people):,} people"
         unlabeled = f", and {len(self.unlabeled):,} unlabeled" if self.unlabeled else ""
         return f"{self.options.backbone}, {method}, on {faces}{unlabeled}"
+
+
+@dataclass(frozen=True)
+class ViewJob:
+    run: Run
+    options: ViewOptions
+    loop: LoopOptions
+    data: ViewSet
+
+    def plan(self) -> RunPlan:
+        images = self.data.images
+        return RunPlan("view generator", (self.options, self.loop), {"data": images.fingerprint()}, (*images.roots,))
+
+    def batches(self, replicas: int) -> ViewBatches:
+        return ViewBatches(self.data, self.options, self.loop.seed, replicas)
+
+    def describe(self) -> str:
+        parts = [name for name, used in (("CNC", self.options.cnc), ("AIM", self.options.aim)) if used]
+        images = f"{len(self.data.images):,} images of {len(self.data.images.people):,} identities"
+        return f"a view generator, {' + '.join(parts) or 'plain'}, on {images} in {len(self.data.view_names)} views"
+
+
+Job: TypeAlias = AugmenterJob | EmbedderJob | ViewJob

@@ -26,32 +26,34 @@ log = logging.getLogger(__name__)
 LOG_EVERY = 20
 
 
-def make_step(method: Method, strategy: tf.distribute.Strategy) -> Callable[[Any], dict[str, tf.Tensor]]:
-    """Returns a function that trains on an iterator's next batch, and gives the mean losses."""
+def make_step(method: Method, strategy: tf.distribute.Strategy) -> Callable[[Any, int], dict[str, tf.Tensor]]:
+    """Returns a function of (iterator, steps done) that trains on the next batch, and gives the mean losses."""
     share = 1 / strategy.num_replicas_in_sync
 
-    def replica_step(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    @tf.autograph.experimental.do_not_convert
+    def replica_step(due: tuple[str, ...], batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         with tf.GradientTape(persistent=True) as tape:
             losses = method.losses(batch)
         # All gradients come before any update, so that every network sees the same opponents.
-        gradients = {
-            name: tape.gradient(losses[name], objective.variables)
-            for name, objective in method.objectives.items()
-        }
-        for name, objective in method.objectives.items():
-            variables, updates = objective.variables, gradients[name]
+        gradients = {name: tape.gradient(losses[name], method.objectives[name].variables) for name in due}
+        for name, updates in gradients.items():
+            objective = method.objectives[name]
+            variables = objective.variables
             if objective.weight_decay:
                 updates = [g + objective.weight_decay * v for g, v in zip(updates, variables, strict=True)]
             # The optimizer sums over replicas.
             objective.optimizer.apply(updates if share == 1 else [g * share for g in updates], variables)
         return losses
 
+    # One graph for each set of objectives: replicas cannot synchronise inside a branch.
     @tf.function(autograph=False)
-    def step(batches: Any) -> dict[str, tf.Tensor]:
-        losses = strategy.run(tf.autograph.experimental.do_not_convert(replica_step), (next(batches),))
+    def step(due: tuple[str, ...], batches: Any) -> dict[str, tf.Tensor]:
+        losses = strategy.run(replica_step, (due, next(batches)))
         return {name: strategy.reduce("MEAN", loss, axis=None) for name, loss in losses.items()}
 
-    return step
+    return lambda batches, done: step(
+        tuple(name for name, objective in method.objectives.items() if done % objective.every == 0), batches
+    )
 
 
 @contextlib.contextmanager
@@ -104,12 +106,10 @@ def train(
     ):
         try:
             for step in range(done + 1, steps + 1):
-                recent.append(train_step(feed.iterator))
+                recent.append(train_step(feed.iterator, step - 1))
                 stopping = stop_requested.is_set()
                 reporting = step % report_every == 0 or step == steps
-                saving = (
-                    stopping or step == steps or time.monotonic() - saved_at >= options.checkpoint_seconds
-                )
+                saving = stopping or step == steps or time.monotonic() - saved_at >= options.checkpoint_seconds
 
                 if reporting or saving or len(recent) == LOG_EVERY:
                     losses, recent = _mean_losses(recent), []

@@ -14,9 +14,7 @@ from tfface.models import Generator
 _BATCH = 25
 
 
-def fit_styles(
-    generator: Generator, encoder: keras.Model, clean: np.ndarray, target: np.ndarray
-) -> Generator:
+def fit_styles(generator: Generator, encoder: keras.Model, clean: np.ndarray, target: np.ndarray) -> Generator:
     """Returns a copy on which N(0, I) gives the `target` faces' spread of codes, and of blur."""
     codes = np.concatenate([encoder(batch) for batch in np.split(target, range(_BATCH, len(target), _BATCH))])
     fitted = Generator(generator.multi_mode, generator.downsample, blurs=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 from tfface.errors import InputError, require_extra
 from tfface.runs import Run
 from tfface.runtime.engines.base import Engine
+from tfface.runtime.metadata import ModelInfo
 
 FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".engine": "tensorrt", ".plan": "tensorrt"}
 
@@ -16,36 +17,34 @@ def check_model_path(path: Path) -> None:
     if path.is_dir():
         Run(path).info()
     elif path.suffix.lower() not in FORMAT_OF_SUFFIX:
-        raise InputError(
-            f"{path}: a model is a run's folder, or a file ending in {', '.join(FORMAT_OF_SUFFIX)}"
-        )
+        raise InputError(f"{path}: a model is a run's folder, or a file ending in {', '.join(FORMAT_OF_SUFFIX)}")
     elif not path.stat().st_size:
         raise InputError(f"{path}: is empty")
 
 
-def open_engine(path: Path, kind: str, threads: int) -> Engine:
-    """Opens a run's folder or an exported file, which must hold a model of that kind."""
+def open_engine(path: Path, threads: int) -> Engine:
+    """Opens a run's folder or an exported file."""
     check_model_path(path)
-    engine: Engine
     match None if path.is_dir() else FORMAT_OF_SUFFIX[path.suffix.lower()]:
         case "tflite":
             from tfface.runtime.engines.litert import LiteRTEngine
 
-            engine = LiteRTEngine(path, threads)
+            return LiteRTEngine(path, threads)
         case "onnx":
             require_extra("onnx", "Running an ONNX file")
             from tfface.runtime.engines.onnx import OnnxEngine
 
-            engine = OnnxEngine(path, threads)
+            return OnnxEngine(path, threads)
         case "tensorrt":
             from tfface.runtime.engines.tensorrt import TensorRTEngine
 
-            engine = TensorRTEngine(path)
+            return TensorRTEngine(path)
         case _:
-            Run(path).info().expect(kind, path)
             require_extra("train", "Opening a run (an exported .tflite needs nothing more)")
             from tfface.runtime.engines.keras import KerasEngine
 
-            engine = KerasEngine(Run(path), threads)
-    engine.info.expect(kind, path)
-    return engine
+            return KerasEngine(Run(path), threads)
+
+
+def read_info(path: Path) -> ModelInfo:
+    return Run(path).info() if path.is_dir() else open_engine(path, 1).info

@@ -22,9 +22,7 @@ def open_session(content: bytes, threads: int = 0) -> onnxruntime.InferenceSessi
 
 
 def run_session(session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return session.run(
-        None, {spec.name: batch for spec, batch in zip(session.get_inputs(), inputs, strict=True)}
-    )
+    return session.run(None, {spec.name: batch for spec, batch in zip(session.get_inputs(), inputs, strict=True)})
 
 
 class OnnxEngine(Engine):
@@ -36,9 +34,7 @@ class OnnxEngine(Engine):
             self._session = open_session(content, threads)
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InputError(f"{path}: is damaged, or not an ONNX model ({error})") from error
-        self.info = ModelInfo.from_json(
-            self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), path
-        )
+        self.info = ModelInfo.from_json(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
         # Sessions are thread-safe, but each caller computes too, which would exceed `threads`.
         self._lock = threading.Lock()
 

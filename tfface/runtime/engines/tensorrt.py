@@ -58,9 +58,7 @@ class TensorRTEngine(Engine):
             _checked(driver.cuInit(0))
             self._gpu = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(0))))
         except RuntimeError as error:
-            raise NoGpuError(
-                f"{path}: running a TensorRT engine needs an NVIDIA GPU and its driver"
-            ) from error
+            raise NoGpuError(f"{path}: running a TensorRT engine needs an NVIDIA GPU and its driver") from error
 
         self._errors: list[str] = []
         self._lock = threading.Lock()
@@ -69,9 +67,7 @@ class TensorRTEngine(Engine):
             self._runtime = trt.Runtime(self._logger)
             self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
             if self._engine is None:
-                raise InputError(
-                    f"{path}: is damaged, or was built by another TensorRT: {' '.join(self._errors)}"
-                )
+                raise InputError(f"{path}: is damaged, or was built by another TensorRT: {' '.join(self._errors)}")
             self._context = self._engine.create_execution_context()
         self.info = ModelInfo.from_json(self._engine.name, path)
         *self._inputs, self._output = self.info.tensor_names
@@ -94,9 +90,7 @@ class TensorRTEngine(Engine):
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         cuda = self._cuda
         with self._on_gpu() as stack:
-            for name, batch in zip(
-                self._inputs, map(np.ascontiguousarray, self.info.adapt(inputs)), strict=True
-            ):
+            for name, batch in zip(self._inputs, map(np.ascontiguousarray, self.info.adapt(inputs)), strict=True):
                 self._context.set_input_shape(name, batch.shape)
                 _checked(cuda.cuMemcpyHtoD(self._bind(name, batch, stack), batch.ctypes.data, batch.nbytes))
             output = np.empty(tuple(self._context.get_tensor_shape(self._output)), np.float32)

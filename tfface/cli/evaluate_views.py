@@ -1,0 +1,117 @@
+"""`tfface evaluate views`."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfface.cli.common import check_output
+from tfface.cli.flags import Flags
+from tfface.data.views import ViewSet, load_views
+from tfface.errors import InputError, first_few, require_extra
+from tfface.evaluation.view_plots import plot_attention, plot_tsne
+from tfface.evaluation.views import Labeled, ViewProtocol, view_grid, views_table
+from tfface.files import write_json
+from tfface.options import NOISE_SIZE
+from tfface.quiet import start_tensorflow
+from tfface.runs import Run
+from tfface.runtime.images import write_image
+
+log = logging.getLogger(__name__)
+
+JUDGE_STEPS = 600
+# All images are held in memory, the generated ones too.
+_MOST_IMAGES_EACH = 64
+_MOST_TRAINING_IMAGES = 5000
+_GRID_ROWS = 10
+_ATTENTION_EXAMPLES = 4
+
+
+def _sample(data: ViewSet, identities: int | None, most_each: int) -> Labeled:
+    labels, rng = data.images.labels, np.random.default_rng(0)
+    groups = [np.flatnonzero(labels == label) for label in range(len(data.images.people))]
+    groups = [group for group in groups if identities is None or len(group) > 1][:identities]
+    return Labeled(*data.subset([int(i) for group in groups for i in rng.permutation(group)[:most_each]]).read_all())
+
+
+def make_protocol(run: Run, data: Path, classes: Sequence[int], judge_steps: int, seed: int) -> ViewProtocol:
+    info = run.info()
+    info.expect("view generator", run.path)
+    training, test = load_views(data, info.input_size)
+    if list(test.view_names) != info.views:
+        raise InputError(f"{data}: has the views {first_few(test.view_names, 20)}, which are not those of {run.path}")
+    if len(test.images.people) < 2:
+        raise InputError(f"{data}: needs at least two test identities; has {len(test.images.people)}")
+    if not training.images or run.settings()["data"] != training.images.fingerprint():
+        log.warning("%s trained on other data: make sure that it never saw the test identities here", run.path)
+    start_tensorflow()
+    from tfface.training.classifier import Classifier
+
+    fit = functools.partial(Classifier, steps=judge_steps, seed=seed)
+    tested = _sample(test, max(classes, default=len(test.images.people)), _MOST_IMAGES_EACH)
+    each = -(-_MOST_TRAINING_IMAGES // max(len(training.images.people), 1))
+    teaching = _sample(training, None, each) if training.images else tested.where(np.arange(0))
+    return ViewProtocol(teaching, tested, len(test.view_names), classes, fit)
+
+
+def _draw(model: Any, generate: Any, protocol: ViewProtocol, generated: Labeled, out: Path) -> None:
+    real, views = protocol.inputs, model.input_shapes["view"][0]
+    shown = real.where(np.unique(real.identities, return_index=True)[1][:_GRID_ROWS])
+    write_image(out / "views.png", view_grid(generate, shown.pixels, views))
+
+    judge = protocol.identity_judges[max(protocol.identity_judges)]
+    features = np.concatenate([judge(images.pixels)[1] for images in (real, generated)])
+    identities = np.concatenate([real.identities, generated.identities])
+    plot_tsne(features, identities, np.arange(len(features)) < len(real.pixels), out / "tsne.png")
+
+    if model.cnc is not None:
+        rows = np.unique(np.linspace(0, len(shown.pixels) - 1, _ATTENTION_EXAMPLES, dtype=int))
+        codes = np.eye(views, dtype=np.float32)[(shown.views[rows] + max(views // 4, 1)) % views]
+        inputs = [shown.pixels[rows].astype(np.float32), codes, np.zeros((len(rows), NOISE_SIZE), np.float32)]
+        cell = (model.cnc_size // 2, model.cnc_size // 2)
+        weights, outputs = np.asarray(model.attention_at(inputs, *cell)), np.asarray(generate(*inputs)) / 255
+        plot_attention(shown.pixels[rows], outputs, weights, cell, model.cnc.radius, out / "attention.png")
+
+
+def evaluate_run(run: Run, protocol: ViewProtocol, shots: int, out: Path | None) -> dict[str, Any]:
+    """Returns the metrics, and writes them and the figures in `out`."""
+    from tfface.models.storage import load_product
+    from tfface.models.tracing import trace
+
+    model = load_product(run.model)
+    generate = trace(model)
+    generated = protocol.other_views(generate, protocol.inputs)
+    metrics = protocol.metrics(generated, protocol.few_shot(generate, shots) if shots else None)
+    if out:
+        write_json(out / "metrics.json", metrics)
+        _draw(model, generate, protocol, generated, out)
+    return metrics
+
+
+def main(arguments: Sequence[str]) -> None:
+    flags = Flags(
+        "tfface evaluate views --model=RUN --data=PATH [--out=DIR]",
+        "Scores generated views of the test identities beside their real images. In the few-shot row, "
+        "`real` learns from real images alone, and `generated` from those and their generated views.",
+    )
+    flags.path("model", "A finished run of `tfface train views`.", required=True)
+    flags.path("data", "A manifest, its folder, or a CompCars or Multi-PIE folder.", required=True)
+    flags.path("out", "A folder for metrics.json, views.png, attention.png and tsne.png.")
+    flags.value("classes", "", "Numbers of identities to tell apart, as in 20,50,80. By default, all.")
+    flags.value("shots", 2, "Real images a class in the few-shot test. 0 skips it.")
+    flags.value("judge_steps", JUDGE_STEPS, "Training steps of each classifier.")
+    flags.value("seed", 0, "Seed of the classifiers.")
+    flags.parse(arguments)
+    counts = [count.strip() for count in flags.classes.split(",") if count.strip()]
+    if not all(count.isdecimal() for count in counts) or not flags.judge_steps:
+        raise InputError("--classes takes whole numbers, as in 20,50,80, and --judge_steps must be above 0")
+    if flags.out:
+        check_output(flags.out)
+    require_extra("train", "Evaluating views")
+
+    run = Run(flags.model)
+    protocol = make_protocol(run, flags.data, [int(count) for count in counts], flags.judge_steps, flags.seed)
+    print(views_table(evaluate_run(run, protocol, flags.shots, flags.out)))

@@ -1,0 +1,126 @@
+"""Scores a view generator on identities that it never saw, beside the real images' own scores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfface.errors import InputError
+from tfface.evaluation.plots import tile
+from tfface.evaluation.verification import METRICS_VERSION
+from tfface.options import NOISE_SIZE
+from tfface.runtime.images import to_uint8
+
+#: (pixels, one-hot views, noise) to pixels.
+Generate: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
+#: Pixels to (logits, features).
+Judge: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+#: (pixels, labels, number of classes) to a trained judge.
+Fit: TypeAlias = Callable[[np.ndarray, np.ndarray, int], Judge]
+
+_BATCH = 32
+
+
+class Labeled(NamedTuple):
+    pixels: np.ndarray
+    identities: np.ndarray
+    views: np.ndarray
+
+    def where(self, chosen: np.ndarray) -> "Labeled":
+        return Labeled(*(array[chosen] for array in self))
+
+
+def generate_views(
+    generate: Generate, pixels: np.ndarray, rows: np.ndarray, views: np.ndarray, count: int
+) -> np.ndarray:
+    """Image `rows[i]` in view `views[i]` of `count`, with seeded noise."""
+    noise = np.random.default_rng(0).standard_normal((len(rows), NOISE_SIZE), np.float32)
+    codes = np.eye(count, dtype=np.float32)[views]
+    batches = [slice(start, start + _BATCH) for start in range(0, len(rows), _BATCH)]
+    return np.concatenate([to_uint8(generate(pixels[rows[b]].astype(np.float32), codes[b], noise[b])) for b in batches])
+
+
+def view_grid(generate: Generate, pixels: np.ndarray, count: int) -> np.ndarray:
+    """Each row is a real image, and then that image in every view."""
+    rows, views = np.indices((len(pixels), count)).reshape(2, -1)
+    generated = generate_views(generate, pixels, rows, views, count).reshape(len(pixels), count, *pixels.shape[1:])
+    return tile(np.concatenate([pixels[:, None], generated], axis=1))
+
+
+def top_k(logits: np.ndarray, labels: np.ndarray, k: int) -> float:
+    """Ties count against the true class."""
+    rivals = np.sum(logits >= logits[np.arange(len(labels)), labels, None], axis=1) - 1
+    return float(np.mean(rivals < k))
+
+
+def _rank_within_identity(identities: np.ndarray) -> np.ndarray:
+    """Numbers each identity's images from 0, in a seeded random order."""
+    rng, ranks = np.random.default_rng(0), np.empty(len(identities), int)
+    for identity in np.unique(identities):
+        ranks[identities == identity] = rng.permutation(np.sum(identities == identity))
+    return ranks
+
+
+class ViewProtocol:
+    """The judges, which see only real images, and so can score any number of generators.
+
+    Half of each test identity's images teach the judges. The other half are the generator's inputs.
+    """
+
+    def __init__(self, training: Labeled, test: Labeled, views: int, classes: Sequence[int], fit: Fit) -> None:
+        test = test.where(np.bincount(test.identities)[test.identities] > 1)
+        self._test = test = test._replace(identities=np.unique(test.identities, return_inverse=True)[1])
+        self._identities = len(np.unique(test.identities))
+        classes = sorted({*classes} or {self._identities})
+        if not 2 <= classes[0] <= classes[-1] <= self._identities:
+            raise InputError(
+                f"scoring {classes[-1]} classes takes that many test identities with two images, and at least "
+                f"two; there are {self._identities}"
+            )
+        self._views, self._fit = views, fit
+        self._ranks = _rank_within_identity(test.identities)
+        teaching, self.inputs = test.where(self._ranks % 2 == 0), test.where(self._ranks % 2 == 1)
+        self.identity_judges = {n: fit(*teaching.where(teaching.identities < n)[:2], n) for n in classes}
+        pixels, _, labels = map(np.concatenate, zip(training, teaching, strict=True))
+        self._view_judge = fit(pixels, labels, views)
+
+    def other_views(self, generate: Generate, real: Labeled) -> Labeled:
+        """Each image in every view but its own, which copying would get right."""
+        rows, views = np.nonzero(real.views[:, None] != np.arange(self._views))
+        return Labeled(generate_views(generate, real.pixels, rows, views, self._views), real.identities[rows], views)
+
+    def score(self, images: Labeled) -> dict[str, float]:
+        scores = {}
+        for classes, judge in self.identity_judges.items():
+            known = images.where(images.identities < classes)
+            logits, _ = judge(known.pixels)
+            scores |= {f"identity_top{k}_of_{classes}": top_k(logits, known.identities, k) for k in (1, 5)}
+        return scores | {"view_accuracy": top_k(self._view_judge(images.pixels)[0], images.views, 1)}
+
+    def few_shot(self, generate: Generate, shots: int) -> tuple[float, float] | None:
+        """The accuracy on the remaining real images after learning from `shots` a class: (alone, with views)."""
+        real, rest = self._test.where(self._ranks < shots), self._test.where(self._ranks >= shots)
+        if not len(rest.pixels):
+            return None
+        generated = self.other_views(generate, real)
+        # The real images are repeated to make up half of the set, so that the views do not drown them.
+        repeated = real.where(np.arange(len(generated.pixels)) % len(real.pixels))
+        both = Labeled(*map(np.concatenate, zip(repeated, generated, strict=True)))
+        alone, with_views = (
+            top_k(self._fit(lesson.pixels, lesson.identities, self._identities)(rest.pixels)[0], rest.identities, 1)
+            for lesson in (real, both)
+        )
+        return alone, with_views
+
+    def metrics(self, generated: Labeled, few_shot: tuple[float, float] | None) -> dict[str, Any]:
+        real, made = self.score(self.inputs), self.score(generated)
+        if few_shot:
+            real["few_shot_accuracy"], made["few_shot_accuracy"] = few_shot
+        counts = {"identities": self._identities, "views": self._views, "generated_images": len(generated.pixels)}
+        return {"format_version": METRICS_VERSION, **counts, "real": real, "generated": made}
+
+
+def views_table(metrics: dict[str, Any]) -> str:
+    rows = [f"{name:<26}{real:>8.1%}{metrics['generated'][name]:>11.1%}" for name, real in metrics["real"].items()]
+    counts = "{identities} unseen identities, {views} views, {generated_images:,} generated images".format(**metrics)
+    return "\n".join([counts, f"{'':<26}{'real':>8}{'generated':>11}", *rows])

@@ -1,0 +1,113 @@
+"""The constrained nonalignment connection (CNC) of Xiong et al.: windowed attention from decoder to encoder."""
+
+import itertools
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfface.layers.base import Shape, Tensor, serializable
+
+# Low enough that the softmax gives exactly 0, and still within fp16.
+_OUTSIDE = -1e4
+# Smaller tiles skip more keys, but their matrix products are too small to be fast.
+_TILE = 14
+
+
+def _spans(size: int, radius: int) -> list[tuple[slice, slice]]:
+    """Cuts an axis into tiles of queries, each with the keys that any of them can reach."""
+    tiles = 1 if radius >= size - 1 else math.ceil(size / _TILE)
+    edges = [size * tile // tiles for tile in range(tiles + 1)]
+    return [
+        (slice(start, stop), slice(max(start - radius, 0), min(stop + radius, size)))
+        for start, stop in itertools.pairwise(edges)
+    ]
+
+
+def _in_reach(queries: slice, keys: slice, radius: int) -> np.ndarray:
+    return np.abs(np.arange(queries.start, queries.stop)[:, None] - np.arange(keys.start, keys.stop)) <= radius
+
+
+def _flatten(x: Tensor) -> Tensor:
+    return ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3]))
+
+
+def _weights(queries: Tensor, keys: Tensor, allowed: np.ndarray) -> Tensor:
+    logits = ops.matmul(_flatten(queries), ops.transpose(_flatten(keys), (0, 2, 1)))
+    if not allowed.all():
+        logits = logits + ops.cast(np.where(allowed, 0, _OUTSIDE).astype(np.float32), logits.dtype)
+    return ops.softmax(logits)
+
+
+def windowed_attention(queries: Tensor, keys: Tensor, values: Tensor, radius: int) -> Tensor:
+    """Each query's softmax-weighted sum of the values within `radius` rows and columns of it.
+
+    Unfolding would copy every key once for each window that holds it, and one dense product would
+    score mostly keys that are masked. Tile by tile, neither happens.
+    """
+    bands = []
+    for rows, key_rows in _spans(queries.shape[1], radius):
+        band_queries, band_keys, band_values = queries[:, rows], keys[:, key_rows], values[:, key_rows]
+        tiles = []
+        for columns, key_columns in _spans(queries.shape[2], radius):
+            allowed = np.kron(_in_reach(rows, key_rows, radius), _in_reach(columns, key_columns, radius))
+            tile = band_queries[:, :, columns]
+            weights = _weights(tile, band_keys[:, :, key_columns], allowed)
+            attended = ops.matmul(weights, _flatten(band_values[:, :, key_columns]))
+            tiles.append(ops.reshape(attended, (-1, *tile.shape[1:3], values.shape[3])))
+        bands.append(ops.concatenate(tiles, axis=2))
+    return ops.concatenate(bands, axis=1)
+
+
+@serializable
+class CNC(keras.Layer):
+    """Call with (decoder map, encoder map) of one fixed height and width. Appends what it gathers to the first.
+
+    Each position of the decoder attends to the encoder's positions within `radius` rows and columns.
+    A radius of None is global attention, and 0 is a skip connection through a 1x1 convolution.
+    """
+
+    def __init__(self, radius: int | None = 7, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if radius is not None and radius < 0:
+            raise ValueError(f"radius must be at least 0, or None for global attention; got {radius}")
+        self.radius = radius
+
+    def build(self, decoder_shape: Shape, encoder_shape: Shape) -> None:
+        if None in decoder_shape[1:] or decoder_shape[1:3] != encoder_shape[1:3]:
+            raise ValueError(f"the maps need one fixed height and width; got {decoder_shape} and {encoder_shape}")
+        channels = encoder_shape[-1] or 0
+
+        def projection(filters: int, shape: Shape) -> keras.Layer:
+            layer = keras.layers.Conv2D(filters, 1, use_bias=False, dtype=self.dtype_policy)
+            layer.build(shape)
+            return layer
+
+        self.value = projection(channels, encoder_shape)
+        if self.radius != 0:
+            self.query = projection(max(channels // 4, 1), decoder_shape)
+            self.key = projection(max(channels // 4, 1), encoder_shape)
+
+    def _reach(self, x: Tensor) -> int:
+        return max(x.shape[1:3]) if self.radius is None else self.radius
+
+    def _queries(self, decoder: Tensor) -> Tensor:
+        return self.query(decoder) * self.query.filters**-0.5
+
+    def call(self, decoder: Tensor, encoder: Tensor) -> Tensor:
+        gathered = self.value(encoder)
+        if self.radius != 0:
+            gathered = windowed_attention(self._queries(decoder), self.key(encoder), gathered, self._reach(decoder))
+        return ops.concatenate([decoder, gathered], axis=-1)
+
+    def attention_at(self, decoder: Tensor, encoder: Tensor, row: int, column: int) -> Tensor:
+        """The (batch, height, width) weights that one position of the decoder gives the encoder."""
+        _, height, width, _ = decoder.shape
+        rows, columns, reach = slice(row, row + 1), slice(column, column + 1), self._reach(decoder)
+        allowed = np.kron(_in_reach(rows, slice(0, height), reach), _in_reach(columns, slice(0, width), reach))
+        if self.radius == 0:
+            return ops.ones_like(decoder[..., 0]) * allowed.reshape(height, width).astype(np.float32)
+        weights = _weights(self._queries(decoder)[:, rows, columns], self.key(encoder), allowed)
+        return ops.reshape(weights, (-1, height, width))

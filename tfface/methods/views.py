@@ -1,0 +1,62 @@
+"""Trains the view generator, with DR-GAN's losses. The supplement gives none: see docs/views.md."""
+
+import keras
+from keras import ops
+
+from tfface.layers.base import Tensor, centre_pixels
+from tfface.methods.base import Objective, RateSchedule, cross_entropy
+from tfface.models import ViewDiscriminator, ViewGenerator
+from tfface.models.storage import build_product
+from tfface.options import ViewOptions
+
+
+class ViewMethod:
+    """A batch has `images` with their `identities` and `views`, and `wanted_views` and `noise` to generate.
+
+    For the paired loss it also has `pairs`, real images of each identity in the wanted view, and
+    `has_pair`, which is 0 where the data has no such image.
+    """
+
+    def __init__(self, options: ViewOptions, identities: int, views: int) -> None:
+        self.options = options
+        self.identities = identities
+        self.views = views
+        size, divisor, synchronized = options.image_size, options.width_divisor, options.sync_batch_norm
+        cnc_size = options.cnc_size if options.cnc else 0
+        self.generator = build_product(
+            ViewGenerator(views, size, divisor, cnc_size, options.radius, options.aim, synchronized)
+        )
+        self.discriminator = ViewDiscriminator(identities, views, size, divisor, synchronized)
+        self.discriminator(ops.zeros((1, size, size, 3)))
+
+        def objective(network: keras.Model, every: int) -> Objective:
+            # An optimizer counts its own updates, so its schedule must too.
+            rate = RateSchedule(options.learning_rate, -(-options.steps // every), options.rate_drops)
+            return Objective((network,), keras.optimizers.Adam(rate, beta_1=0.5), every=every)
+
+        self.objectives = {
+            "generator": objective(self.generator, 1),
+            "discriminator": objective(self.discriminator, options.generator_steps),
+        }
+
+    def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        identities, wanted = batch["identities"], batch["wanted_views"]
+        inputs = [batch["images"], ops.one_hot(wanted, self.views), batch["noise"]]
+        generated = self.generator(inputs, training=True)
+        # Two passes: in one, batch norm would let the real images vouch for the generated ones.
+        real_identity, real_view = self.discriminator(batch["images"], training=True)
+        generated_identity, generated_view = self.discriminator(generated, training=True)
+
+        losses = {
+            "discriminator": cross_entropy(real_identity, identities)
+            + cross_entropy(real_view, batch["views"])
+            + cross_entropy(generated_identity, ops.full_like(identities, self.identities)),
+            "identity": cross_entropy(generated_identity, identities),
+            "view": cross_entropy(generated_view, wanted),
+        }
+        losses["generator"] = losses["identity"] + losses["view"]
+        if self.options.paired_weight:
+            errors = ops.abs(centre_pixels(generated) - centre_pixels(ops.cast(batch["pairs"], "float32")))
+            losses["paired"] = ops.mean(ops.mean(errors, axis=(1, 2, 3)) * batch["has_pair"])
+            losses["generator"] += self.options.paired_weight * losses["paired"]
+        return losses

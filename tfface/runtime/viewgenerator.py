@@ -1,0 +1,45 @@
+"""Shows a person or object from other sides."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfface.errors import InputError, first_few
+from tfface.options import NOISE_SIZE
+from tfface.runtime.images import to_uint8
+from tfface.runtime.model import Images, Model, Result, Run, collect, normal_draws
+
+
+class ViewGenerator(Model):
+    """A view generator from a run or an exported file. One instance may be shared between threads."""
+
+    kind = "view generator"
+
+    @property
+    def views(self) -> list[str]:
+        """The names of the views, in the order of the model's one-hot input."""
+        return self.info.views or []
+
+    def stream(
+        self, images: Images, views: Sequence[str] | None = None, *, seed: int | None = None
+    ) -> Iterator[Result]:
+        """Yields each image's stack of views or, if it cannot be read, the InputError that says why."""
+        wanted = [str(view).lower() for view in ([views] if isinstance(views, str) else views or self.views)]
+        if unknown := [view for view in wanted if view not in self.views]:
+            raise InputError(f"the model has no view {first_few(unknown)}; its views are {first_few(self.views, 30)}")
+        codes = np.eye(len(self.views), dtype=np.float32)[[self.views.index(view) for view in wanted]]
+        noise_at = normal_draws(seed, NOISE_SIZE)
+
+        def compute(run: Run, pixels: np.ndarray, places: Sequence[int]) -> np.ndarray:
+            noise = np.array([noise_at(place) for place in places])
+            return np.stack([to_uint8(run([pixels, np.tile(code, (len(places), 1)), noise])) for code in codes], axis=1)
+
+        return self._map(images, compute)
+
+    def generate(self, images: Images, views: Sequence[str] | None = None, *, seed: int | None = None) -> np.ndarray:
+        """Takes square RGB uint8 arrays or file paths, and returns (n, views, side, side, 3) RGB uint8.
+
+        By default it makes all of `self.views`. `seed` makes the noise repeatable.
+        """
+        side, count = self.info.input_size, 1 if isinstance(views, str) else len(views or self.views)
+        return collect(self.stream(images, views, seed=seed), (count, side, side, 3), np.uint8)
