@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfface.layers import ConvUnit, PairedConv, ReflectedConv
 from tfface.layers.base import Tensor
-from tfface.models import Generator, MobileFaceNet
+from tfface.models import MobileFaceNet
 
 Call: TypeAlias = Callable[..., Tensor]
 
@@ -93,17 +93,21 @@ def _paired_stem(stem: ConvUnit, paired: ConvUnit, full_integer: bool) -> Call:
     return call
 
 
+def _rewritten(layer: keras.Layer, model: keras.Model, full_integer: bool) -> Call | None:
+    if isinstance(layer, ReflectedConv):
+        return _blockwise_conv(layer) if layer is model.to_rgb else _reflected_conv(layer)
+    if isinstance(layer, keras.layers.PReLU):
+        return _prelu(layer.alpha.numpy(), full_integer)
+    if isinstance(layer, keras.layers.AveragePooling2D) and full_integer:
+        return _pool_as_conv(layer)
+    return None
+
+
 def rewrite_for_xnnpack(model: keras.Model, full_integer: bool) -> None:
     """Changes the model in place, so that it serves only for conversion."""
     for layer in model._flatten_layers():
-        if isinstance(layer, ReflectedConv):
-            layer.call = _reflected_conv(layer)
-        elif isinstance(layer, keras.layers.PReLU):
-            layer.call = _prelu(layer.alpha.numpy(), full_integer)
-        elif isinstance(layer, keras.layers.AveragePooling2D) and full_integer:
-            layer.call = _pool_as_conv(layer)
-    if isinstance(model, Generator):
-        model.to_rgb.call = _blockwise_conv(model.to_rgb)
+        if call := _rewritten(layer, model, full_integer):
+            layer.call = call
     if isinstance(model, MobileFaceNet) and isinstance(model.blocks[1].conv, PairedConv):
         stem, paired, following = model.blocks[:3]
         stem.call = _paired_stem(stem, paired, full_integer)

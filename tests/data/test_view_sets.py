@@ -12,7 +12,8 @@ from tfface.data.views import load_views
 from tfface.options import ViewOptions
 from tfface.runtime.images import write_image
 
-CLEAN = "path,identity,view,split\nin/a.png,Zoë,-30,train\nin/b.png,Zoë,5,train\nin/c.png,Bo,100,train\nin/d.png,Cy,5,test\n"
+CLEAN = "path,identity,view,split\n"
+CLEAN += "in/a.png,Zoë,-30,train\nin/b.png,Zoë,5,train\nin/c.png,Bo,100,train\nin/d.png,Cy,5,test\n"
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from support import convolve
 from tfface.layers import AIM, BatchNorm
 from tfface.models import ViewDiscriminator, ViewGenerator
 from tfface.models.storage import build_product
+from tfface.models.view_tables import Row
 from tfface.models.views import ViewBlock
 
 
@@ -12,8 +13,8 @@ def shapes_from(monkeypatch, run):
     """The (side, channels) that each block puts out, in order."""
     call, shapes = ViewBlock.call, []
 
-    def recording(self, x, identity=None, side=None, training=False):
-        output = call(self, x, identity, side, training)
+    def recording(self, x, identity=None, training=False):
+        output = call(self, x, identity, training)
         shapes.append(tuple(output.shape[2:]))
         return output
 
@@ -79,11 +80,14 @@ def test_the_multipie_generator_is_dr_gans(monkeypatch):
 def test_blocks_pad_as_the_tables_say(kernel, stride, side):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1, side, side, 2)).astype(np.float32)
-    down, up = ViewBlock((3, kernel, stride, 1), None, None), ViewBlock((2, kernel, stride, 1), None, None, True)
+    down, up = (
+        ViewBlock((3, kernel, stride), None, None),
+        ViewBlock(Row(2, kernel, stride, output_padding=1 - side % 2), None, None, True),
+    )
     small = down(x).numpy()
     np.testing.assert_allclose(small, convolve(x, down.conv.kernel.numpy(), stride, pad=1), atol=1e-5)
     # A transposed convolution is the adjoint of the convolution with its kernel.
-    large = up(small, side=side).numpy()
+    large = up(small).numpy()
     assert np.sum(large * x) == pytest.approx(
         np.sum(small * convolve(x, up.conv.kernel.numpy(), stride, pad=1)), rel=1e-3
     )

@@ -50,7 +50,14 @@ def plot_tsne(features: np.ndarray, identities: np.ndarray, is_real: np.ndarray,
         part = is_real[shown] == real
         label = "real" if real else "generated"
         axes.scatter(
-            *points[part].T, c=identities[shown][part], cmap="tab10", vmin=-0.5, vmax=9.5, label=label, **style
+            points[part, 0],
+            points[part, 1],
+            c=identities[shown][part],
+            cmap="tab10",
+            vmin=-0.5,
+            vmax=9.5,
+            label=label,
+            **style,
         )
     axes.set(xticks=[], yticks=[], title="t-SNE of the identity judge's features")
     axes.legend()

@@ -90,7 +90,7 @@ class ViewProtocol:
         return Labeled(generate_views(generate, real.pixels, rows, views, self._views), real.identities[rows], views)
 
     def score(self, images: Labeled) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         for classes, judge in self.identity_judges.items():
             known = images.where(images.identities < classes)
             logits, _ = judge(known.pixels)

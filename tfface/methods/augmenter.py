@@ -45,7 +45,7 @@ class AugmenterMethod:
         options = self.options
         labeled, unlabeled = (ops.cast(batch[name], "float32") for name in ("labeled", "unlabeled"))
         unlabeled_styles = self.style_encoder(unlabeled)
-        losses = {}
+        losses: dict[str, Tensor] = {}
         if options.image_weight:
             losses |= self._image_losses(labeled, unlabeled, batch["styles"])
         if options.reconstructs:

@@ -57,7 +57,7 @@ class EmbedderMethod:
 
     def _embed(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """Unit embeddings of each part, from one pass, so that batch norm sees all domains at once."""
-        names = [name for name in ("clean", "augmented", "unlabeled", "perturbed") if name in batch]
+        names: list[str] = [name for name in ("clean", "augmented", "unlabeled", "perturbed") if name in batch]
         parts = {name: ops.cast(batch[name], "float32") for name in names}
         if self.augmenter is not None and "augmented" in parts:
             parts["augmented"] = ops.stop_gradient(self.augmenter([parts["augmented"], batch["styles"]]))

@@ -64,7 +64,7 @@ class Generator(Network):
         self.closing = [conv(3, dilation_rate=dilation) for _ in range(2)]
         self.layer_norms = [LayerNorm(), LayerNorm()]
         self.to_rgb = ReflectedConv(3, 5, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
-        self.blur = StyleBlur(dtype="float32") if blurs else None
+        self.blur: Any = StyleBlur(dtype="float32") if blurs else None
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         pixels, styles = inputs

@@ -17,7 +17,9 @@ from tfface.models.mobilefacenet import MobileFaceNet
 from tfface.models.views import ViewGenerator
 from tfface.runtime.metadata import ModelInfo
 
-_PRODUCTS = {cls.__name__: cls for cls in (EdgeNet, Generator, IResNet, MobileFaceNet, ViewGenerator)}
+_PRODUCTS: dict[str, type[keras.Model]] = {
+    cls.__name__: cls for cls in (EdgeNet, Generator, IResNet, MobileFaceNet, ViewGenerator)
+}
 
 
 def infer(model: keras.Model, *inputs: object) -> object:

@@ -10,6 +10,8 @@ class Row(NamedTuple):
     stride: int = 1
     padding: int = 1
     normalised: bool = True
+    #: For a transposed row at stride 2 with an odd kernel: 0 takes 4 to 7, and 1 takes 6 to 12.
+    output_padding: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def _multipie() -> Tables:
     """DR-GAN's. A negative width here marks stride 2."""
 
     def rows(*widths: int) -> tuple[Row, ...]:
-        return tuple(Row(abs(width), 3, 2 if width < 0 else 1) for width in widths)
+        return tuple(Row(abs(width), 3, 2, output_padding=1) if width < 0 else Row(width, 3) for width in widths)
 
     trunk = rows(32, 64, -64, 64, 128, -128, 96, 192, -192, 128, 256, -256, 160, 320)
     body = rows(160, 256, -256, 128, 192, -192, 96, 128, -128, 64, 64, -64, 32)

@@ -18,7 +18,7 @@ class ViewBlock(keras.Layer):
 
     def __init__(
         self,
-        row: tuple[int, ...],
+        row: tuple[Any, ...],
         activation: str | None,
         norm: str | None,
         transposed: bool = False,
@@ -26,7 +26,7 @@ class ViewBlock(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        filters, kernel, stride, padding = row[:4]
+        filters, kernel, stride, padding, _, self.output_padding = Row(*row)
         # Keras's "same" pads as the tables do, except for an odd kernel at stride 2.
         self.border = padding if kernel % 2 and stride > 1 else 0
         self.transposed = transposed
@@ -38,17 +38,17 @@ class ViewBlock(keras.Layer):
             use_bias=norm is None,
             kernel_initializer=keras.initializers.RandomNormal(stddev=0.02),
         )
-        self.norm = {"aim": AIM, "batch": BatchNorm}[norm](synchronized=synchronized) if norm else None
+        self.norm: Any = {"aim": AIM, "batch": BatchNorm}[norm](synchronized=synchronized) if norm else None
         self.activation = keras.activations.get(activation)
 
-    def call(self, x: Tensor, identity: Tensor = None, side: int | None = None, training: bool = False) -> Tensor:
-        """A transposed block makes a map of the given `side`."""
+    def call(self, x: Tensor, identity: Tensor = None, training: bool = False) -> Tensor:
         border = self.border
         if border and not self.transposed:
             x = ops.pad(x, ((0, 0), (border, border), (border, border), (0, 0)))
         x = self.conv(x)
         if border and self.transposed:
-            x = x[:, border : border + side, border : border + side]
+            end = x.shape[1] - border + self.output_padding
+            x = x[:, border:end, border:end]
         if self.norm is not None:
             x = self.norm(x, *([identity] if isinstance(self.norm, AIM) else []), training=training)
         return self.activation(x)
@@ -96,40 +96,33 @@ class ViewGenerator(Network):
         self.cnc_size = cnc_size
         self.encoder = _blocks(tables.encoder, tables.activation, synchronized)
         self.decoder = _blocks(tables.decoder, tables.activation, synchronized, "aim" if aim else "batch", True)
-        self.cnc = CNC(None if radius < 0 else radius) if cnc_size else None
+        self.cnc: Any = CNC(None if radius < 0 else radius) if cnc_size else None
 
-    def _decode_to_link(self, inputs: list[Tensor], training: bool) -> tuple[Tensor, Tensor, Any]:
-        """Returns the two maps for CNC, and a function that runs the blocks left."""
+    def _encode(self, inputs: list[Tensor], training: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the latent as a 1x1 map, the identity feature, and the encoder's last map of CNC's size."""
         pixels, views, noise = (ops.cast(tensor, self.compute_dtype) for tensor in inputs)
-        maps = [centre_pixels(pixels)]
+        x, linked = centre_pixels(pixels), None
         for block in self.encoder:
-            maps.append(block(maps[-1], training=training))
-        identity = ops.mean(maps[-1], axis=(1, 2))
-        sides = [x.shape[1] for x in maps]
-
-        def run(blocks: list[ViewBlock], x: Tensor) -> Tensor:
-            for block in blocks:
-                # A stride-2 block goes back up to the encoder's next size: 4 to 7, but 6 to 12.
-                side = min((side for side in sides if side > x.shape[1]), default=None)
-                x = block(x, identity, side=side, training=training)
-            return x
-
+            x = block(x, training=training)
+            linked = x if x.shape[1] == self.cnc_size else linked
+        identity = ops.mean(x, axis=(1, 2))
         latent = ops.concatenate([identity, views, noise], axis=1)
-        x, remaining = ops.reshape(latent, (-1, 1, 1, latent.shape[1])), list(self.decoder)
-        while remaining and x.shape[1] != self.cnc_size:
-            x = run([remaining.pop(0)], x)
-        # The maps just inside that size: the encoder's last, and the decoder's first.
-        linked = {x.shape[1]: x for x in maps}.get(self.cnc_size)
-        return x, linked, lambda x: run(remaining, x)
+        return ops.reshape(latent, (-1, 1, 1, latent.shape[1])), identity, linked
 
     def call(self, inputs: list[Tensor], training: bool = False) -> Tensor:
-        x, linked, finish = self._decode_to_link(inputs, training)
-        x = finish(x if self.cnc is None else self.cnc(x, linked))
+        x, identity, linked = self._encode(inputs, training)
+        for block in self.decoder:
+            if linked is not None and x.shape[1] == self.cnc_size:
+                x, linked = self.cnc(x, linked), None
+            x = block(x, identity, training=training)
         return (ops.tanh(ops.cast(x, "float32")) + 1) * PIXEL_MIDPOINT
 
     def attention_at(self, inputs: list[Tensor], row: int, column: int) -> Tensor:
         """CNC's weights over the input, on its own grid, for one position of the output."""
-        x, linked, _ = self._decode_to_link(inputs, training=False)
+        x, identity, linked = self._encode(inputs, training=False)
+        blocks = iter(self.decoder)
+        while x.shape[1] != self.cnc_size:
+            x = next(blocks)(x, identity)
         return self.cnc.attention_at(x, linked, row, column)
 
 

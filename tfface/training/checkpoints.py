@@ -15,10 +15,10 @@ FORMAT_VERSION = 1
 
 def state_of(method: Method) -> dict[str, keras.Variable]:
     """Names each variable by its place, since Keras's own names depend on what else the process built."""
-    state = {}
+    state: dict[str, keras.Variable] = {}
     for name, objective in method.objectives.items():
-        owners = {**dict(enumerate(objective.networks)), "optimizer": objective.optimizer}
-        for owner_name, owner in owners.items():
+        owners = [*enumerate(objective.networks), ("optimizer", objective.optimizer)]
+        for owner_name, owner in owners:
             state |= {f"{name}/{owner_name}/{i}": variable for i, variable in enumerate(owner.variables)}
     return state
 
