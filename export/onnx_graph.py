@@ -50,6 +50,7 @@ def _drop_normalisation(graph: onnx.GraphProto) -> None:
 
 def _float32_scopes(model: keras.Model) -> list[str]:
     """The layers that fp16 harms most, and that cost least: norm statistics, style codes and the output."""
+    layers: list[keras.Layer]
     if isinstance(model, Generator):
         layers = [*model.instance_norms, model.adain, *model.layer_norms, model.style_mlp, model.blur]
     elif isinstance(model, ViewGenerator):

@@ -25,12 +25,17 @@ def build_engine(onnx_content: bytes, info: ModelInfo, max_batch: int) -> bytes:
         raise ExportError(f"TensorRT could not parse the model:\n{faults}")
     # An engine has no metadata, but keeps its network's name; so the file stays a plain engine.
     network.name = info.to_json()
+    if network.name != info.to_json():
+        raise ExportError(f"the model's metadata is too long for an engine; export ONNX instead. {' '.join(errors)}")
 
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         sample = tuple(tensor.shape)[1:]
         profile.set_shape(tensor.name, *((size, *sample) for size in (1, min(_TUNED_BATCH, max_batch), max_batch)))
     config = builder.create_builder_config()
+    # On by default, it rounds float32 products to ten bits.
+    if hasattr(trt.BuilderFlag, "TF32"):
+        config.clear_flag(trt.BuilderFlag.TF32)
     config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:

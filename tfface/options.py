@@ -19,10 +19,10 @@ def option(
     *,
     within: tuple[float, float] = (0, math.inf),
     choices: tuple[str, ...] = (),
-    shapes_weights: bool = True,
+    shapes_model: bool = True,
 ) -> Any:
-    """Declares a field that becomes a flag. A run resumes only if those that shape weights are unchanged."""
-    metadata = {"help": description, "within": within, "choices": choices, "shapes_weights": shapes_weights}
+    """Declares a field that becomes a flag. A run resumes only if those that shape the model are unchanged."""
+    metadata = {"help": description, "within": within, "choices": choices, "shapes_model": shapes_model}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -57,12 +57,10 @@ class LoopOptions(Options):
 
     seed: int = option(0, "Seed of the first weights, the data order and all noise.", within=(0, 2**31 - 1))
     replicas: int = option(
-        0, "Devices to train on. 0 is all GPUs, or else the CPU.", within=(0, 64), shapes_weights=False
+        0, "Devices to train on. 0 is all GPUs, or else the CPU.", within=(0, 64), shapes_model=False
     )
-    reports: int = option(
-        20, "How many times a run validates or draws a sheet.", within=_POSITIVE, shapes_weights=False
-    )
-    checkpoint_seconds: float = option(120.0, "Seconds between checkpoints.", shapes_weights=False)
+    reports: int = option(20, "How many times a run validates or draws a sheet.", within=_POSITIVE, shapes_model=False)
+    checkpoint_seconds: float = option(120.0, "Seconds between checkpoints.", shapes_model=False)
 
 
 @dataclass(frozen=True)
@@ -123,9 +121,7 @@ class EmbedderOptions(Options):
     augmented_share: float = option(0.2, "Share of labeled faces that the augmenter restyles.", within=_SHARE)
     sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
     holdout: float = option(0.1, "Without --pairs, the share of people to validate on.", within=(0, 0.5))
-    far: float = option(
-        1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5), shapes_weights=False
-    )
+    far: float = option(1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5))
 
     @property
     def uses_unlabeled(self) -> bool:

@@ -43,6 +43,8 @@ def start_tensorflow() -> None:
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
     # Off by default on some CPUs, where backward convolutions are then several times slower.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Otherwise TensorFlow takes all GPU memory, and leaves TensorRT none.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     with contextlib.nullcontext() if verbose else silenced():
         import tensorflow as tf

@@ -24,7 +24,7 @@ def _as_flag(name: str, value: object) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class RunPlan:
-    """Everything that decides a run's weights: the method, its options, and fingerprints of its data."""
+    """Everything that decides a run's model: the method, its options, and fingerprints of its data."""
 
     kind: str
     options: tuple[Options, ...]
@@ -36,7 +36,7 @@ class RunPlan:
         return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
 
     def settings(self) -> dict[str, Any]:
-        options = {field.name: value for field, value in self._values() if field.metadata["shapes_weights"]}
+        options = {field.name: value for field, value in self._values() if field.metadata["shapes_model"]}
         # Through JSON, so that tuples compare equal to the lists that were stored.
         return json.loads(json.dumps({"kind": self.kind, **options, **self.data}))
 

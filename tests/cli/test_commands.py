@@ -41,6 +41,7 @@ def test_the_demo_says_that_it_is_synthetic_and_its_next_steps_work(tmp_path):
     [
         (["--margin=0.1"], "margin was 0.35 and is now 0.1"),
         (["--augmenter_steps=31"], "steps was 30 and is now 31"),
+        (["--far=0.1"], "far was 0.05 and is now 0.1"),
         (["--holdout=0.5"], "labeled was 72 images"),
     ],
 )
@@ -176,6 +177,8 @@ MISTAKES = {
     "train views --data=FACES --out=OUT --config=paper": "compcars, cpu, multipie",
     "train views --data=FACES --out=OUT --cnc_size=24": "cnc_size must be one of (14, 28, 56)",
     "evaluate views --model=RUNS/embedder --data=FACES": "view generator is needed",
+    "generate --model=RUNS/augmenter --images=FACES --out=RUNS/evaluation": "is not empty",
+    "embed --model=RUNS/embedder --images=~nobody_here --out=OUT.npz": "no such folder",
     "generate --model=RUNS/embedder --images=FACES --out=OUT": "augmenter is needed",
 }
 

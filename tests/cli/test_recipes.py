@@ -1,3 +1,4 @@
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from tfface import InputError
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config
-from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
+from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 
 
 def parse(*arguments):
@@ -84,3 +85,21 @@ def test_a_runs_saved_flags_repeat_it(trained):
     assert flags.read(EmbedderOptions) == parse(
         "--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05", "--learning_rate=0.005"
     ).read(EmbedderOptions)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [file for file in resources.files("tfface.configs").iterdir() if file.name.endswith(".cfg")],
+    ids=lambda file: file.name,
+)
+def test_a_copy_of_a_recipe_is_that_recipe(recipe):
+    network, name = recipe.name.removesuffix(".cfg").split("_")
+    options, found = {"augmenter": AugmenterOptions, "embedder": EmbedderOptions, "views": ViewOptions}[network], []
+    for config in (name, recipe):
+        flags = Flags("", "")
+        declare_config(flags, network)
+        flags.options(options)
+        flags.options(LoopOptions)
+        apply_recipe(flags, [f"--config={config}"], {network: ""})
+        found.append(flags.read(options))
+    assert found[0] == found[1]

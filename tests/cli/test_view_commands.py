@@ -43,7 +43,7 @@ def test_the_python_api(view_run):
     generator = tfface.ViewGenerator(view_run)
     assert generator.views == ["-40", "0", "40"]
     assert generator.generate([]).shape == (0, 3, 56, 56, 3)
-    assert generator.generate(faces(2), "0").shape == generator.generate(faces(2), [0]).shape == (2, 1, 56, 56, 3)
+    assert generator.generate(faces(2), "+040").shape == generator.generate(faces(2), [0]).shape == (2, 1, 56, 56, 3)
     with pytest.raises(tfface.InputError, match="no view 90; its views are -40, 0, 40"):
         generator.generate(faces(1), ["90"])
 

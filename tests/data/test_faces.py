@@ -107,3 +107,10 @@ def test_the_fitted_blur_recovers_that_of_the_target():
     assert low < median < high
     assert median == pytest.approx(2.5, abs=0.35)
     assert matching_sigmas(clean, faces(60, 60), [0])[0] < 0.6
+
+
+def test_a_fingerprint_follows_the_content_and_not_the_place(tmp_path):
+    first, second = (flat_people(tmp_path / name) for name in "ab")
+    assert load_labeled([first]).fingerprint() == load_labeled([second]).fingerprint()
+    write_image(second / "p2/2.png", faces(1)[0])
+    assert load_labeled([first]).fingerprint() != load_labeled([second]).fingerprint()

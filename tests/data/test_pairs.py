@@ -76,3 +76,13 @@ def test_people_set_aside_are_not_trained_on(drawn):
     assert all(rest.people[label] in path for label, path in zip(rest.labels, rest.paths, strict=True))
     assert pairs.same.tolist() == [True, False] * 36
     assert len(np.unique(np.sort(pairs.indices), axis=0)) == 72
+
+
+def test_generated_images_are_never_validated_on(drawn, tmp_path):
+    for real in drawn.glob("labeled/*/*1.jpg"):
+        for tag in ("style0", "view_-22.5"):
+            (tmp_path / real.parent.name).mkdir(exist_ok=True)
+            (tmp_path / real.parent.name / f"{real.name}.{tag}.png").symlink_to(real)
+    rest, pairs = set_aside(load_labeled([drawn / "labeled", tmp_path]), 0.25)
+    assert [path[-4:] for path in pairs.images] == [".jpg"] * 24
+    assert len(rest) == 18 * 6

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import struct
 
 import cv2
@@ -106,3 +107,17 @@ def test_a_corrupt_header_is_read_or_refused_cleanly(tmp_path_factory, suffix, s
 def test_an_array_must_be_square_rgb_uint8(array):
     with pytest.raises(InputError):
         as_face(array, 112)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_exif_never_escapes_as_another_error(tmp_path):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "camera", 0x011A: 72.0})
+    Image.fromarray(RGB[:16, :16]).save(tmp_path / "a.jpg", exif=exif)
+    content, outcomes = (tmp_path / "a.jpg").read_bytes(), set()
+    for place, value in itertools.product(range(30, 100), (2, 5, 26)):
+        try:
+            outcomes.add(read(tmp_path, content[:place] + bytes([value]) + content[place + 1 :]).shape)
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {(112, 112, 3), "refused"}

@@ -153,3 +153,26 @@ sys.exit(main())
     result = run_python(code, "embed", f"--model={trained / 'embedder'}", *flags)
     assert result.returncode == 2
     assert 'pip install ".[train]"' in result.stderr
+
+
+def test_a_camera_may_refill_its_buffer(embedder, expected):
+    def camera(buffer):
+        for face in FACES:
+            buffer[:] = face
+            yield buffer
+
+    np.testing.assert_allclose(embedder.embed(camera(np.empty_like(FACES[0]))), expected, atol=1e-3)
+
+
+def test_a_forked_process_can_go_on_embedding(trained):
+    code = """
+import os, signal, sys, numpy as np, tfface
+embedder, faces = tfface.Embedder(sys.argv[1], 2), np.full((40, 112, 112, 3), 99, np.uint8)
+before = embedder.embed(faces)
+if not os.fork():
+    signal.alarm(30)
+    print(np.allclose(embedder.embed(faces), before), len(embedder.embed(faces[0])), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run_python(code, trained / "embedder.tflite").stdout == "True 1\n"

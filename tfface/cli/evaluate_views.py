@@ -13,7 +13,7 @@ from tfface.cli.flags import Flags
 from tfface.data.views import ViewSet, load_views
 from tfface.errors import InputError, first_few, require_extra
 from tfface.evaluation.view_plots import plot_attention, plot_tsne
-from tfface.evaluation.views import Labeled, ViewProtocol, view_grid, views_table
+from tfface.evaluation.views import Labeled, ViewProtocol, class_counts, view_grid, views_table
 from tfface.files import write_json
 from tfface.options import NOISE_SIZE
 from tfface.quiet import start_tensorflow
@@ -43,15 +43,14 @@ def make_protocol(run: Run, data: Path, classes: Sequence[int], judge_steps: int
     training, test = load_views(data, info.input_size)
     if list(test.view_names) != info.views:
         raise InputError(f"{data}: has the views {first_few(test.view_names, 20)}, which are not those of {run.path}")
-    if len(test.images.people) < 2:
-        raise InputError(f"{data}: needs at least two test identities; has {len(test.images.people)}")
+    classes = class_counts(test.images.labels, classes)
     if not training.images or run.settings()["data"] != training.images.fingerprint():
         log.warning("%s trained on other data: make sure that it never saw the test identities here", run.path)
     start_tensorflow()
     from tfface.training.classifier import Classifier
 
     fit = functools.partial(Classifier, steps=judge_steps, seed=seed)
-    tested = _sample(test, max(classes, default=len(test.images.people)), _MOST_IMAGES_EACH)
+    tested = _sample(test, max(classes), _MOST_IMAGES_EACH)
     each = -(-_MOST_TRAINING_IMAGES // max(len(training.images.people), 1))
     teaching = _sample(training, None, each) if training.images else tested.where(np.arange(0))
     return ViewProtocol(teaching, tested, len(test.view_names), classes, fit)

@@ -23,11 +23,15 @@ def export_run(run: Run, options: ExportOptions, out: Path, calibration: Sequenc
     options.require_libraries()
     samples = gather_samples(run, calibration, options)
     start_tensorflow()
+    import tensorflow as tf
+
     from tfface.export.checks import ExportError
     from tfface.export.stage import export
 
     try:
-        return export(run, options, samples, out)
+        # On a GPU, TensorFlow would round the reference to TF32.
+        with tf.device("CPU"):
+            return export(run, options, samples, out)
     except ExportError as error:
         raise InputError(f"{out} was not written: {error}") from error
 

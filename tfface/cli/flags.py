@@ -5,6 +5,7 @@ import difflib
 import textwrap
 import typing
 from collections.abc import Sequence
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,7 +87,7 @@ class Flags:
         if "" in (value if isinstance(value, list) else [value]):
             raise InputError(f"--{name} is empty")
         # A shell leaves the ~ in --flag=~/path as it is.
-        return [Path(item).expanduser() for item in value] if isinstance(value, list) else Path(value).expanduser()
+        return [Path(expanduser(item)) for item in value] if isinstance(value, list) else Path(expanduser(value))
 
     def apply(self, arguments: Sequence[str], source: str = "") -> list[str]:
         """Sets flags over earlier ones, and returns the other words. `source` opens any error message."""

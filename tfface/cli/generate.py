@@ -64,6 +64,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"--styles must be from 1 to {MAX_STYLES}; got {flags.styles}")
     check_output(flags.out)
     check_outside(flags.out, flags.images)
+    if any(flags.out.glob("[!.]*")):
+        raise InputError(f"{flags.out}: is not empty, and old images would mix with the new; choose another --out")
     names = list_images(flags.images)
 
     with silenced():

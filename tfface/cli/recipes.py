@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from importlib import resources
+from os.path import expanduser
 from pathlib import Path
 
 from tfface.cli.flags import Flags
@@ -51,7 +52,7 @@ def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[P
             with resources.as_file(resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg") as path:
                 flags.apply([flag.replace("--", f"--{prefix}", 1) for _, flag in _read_flagfile(path)])
         return
-    path = (parents[-1].parent if parents else Path()) / Path(config).expanduser()
+    path = (parents[-1].parent if parents else Path()) / expanduser(config)
     if not path.is_file():
         raise InputError(f"--config={config} is neither a recipe ({', '.join(recipes)}) nor a file")
     if path.resolve() in parents:

@@ -1,5 +1,7 @@
 """Sets of face files for training, with or without identities."""
 
+import collections
+import contextlib
 import hashlib
 import logging
 import os
@@ -18,7 +20,17 @@ from tfface.runtime.images import Box, read_face
 log = logging.getLogger(__name__)
 
 _CHECKED_UP_FRONT = 2000
+_DIGESTED_FILES = 200
 _MOST_STAND_INS = 100
+
+
+def digest_files(names: Sequence[str], paths: Sequence[str]) -> str:
+    """Tells sets apart by all their names and a spread of their content, but not by where they lie."""
+    digest = hashlib.sha256(os.fsencode("\0".join(names)))
+    for path in paths[:: len(paths) // _DIGESTED_FILES + 1]:
+        with contextlib.suppress(OSError), open(path, "rb") as file:  # reading it for training names the fault
+            digest.update(file.read(2**16))
+    return digest.hexdigest()[:12]
 
 
 class FaceSet:
@@ -65,9 +77,7 @@ class FaceSet:
         return chosen
 
     def fingerprint(self) -> str:
-        """Tells sets apart by their files' names, so that the folder itself may move."""
-        digest = hashlib.sha256(os.fsencode("\0".join(self.names))).hexdigest()[:12]
-        return f"{len(self):,} images ({digest})"
+        return f"{len(self):,} images ({digest_files(self.names, self.paths)})"
 
     def _decode(self, index: int) -> np.ndarray:
         return read_face(self.paths[index], self._size, self._boxes[index] if self._boxes else None)
@@ -136,6 +146,11 @@ def load_labeled(roots: Sequence[Path]) -> FaceSet:
             f"{source}: labeled faces go in one folder a person, as in PERSON/1.jpg, "
             f"for at least two people; found {len(faces.people)}"
         )
+    homes = collections.Counter(
+        person for _, person in {(path.removesuffix(name), identity_of(name)) for path, name in files}
+    )
+    if shared := sorted(person for person, count in homes.items() if count > 1):
+        log.warning("Taking equal names in several --labeled folders for one person: %s", first_few(shared))
     if loose:
         log.warning("%s: ignoring images that are in no person's folder: %s", source, first_few(loose))
     if all(name.count("/") > 1 for name in faces.names):

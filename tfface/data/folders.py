@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 from tfface.errors import InputError, first_few
@@ -11,6 +12,11 @@ log = logging.getLogger(__name__)
 
 # What archivers, file servers and Windows leave beside photos.
 _CLUTTER = frozenset({"__macosx", "@eadir", "thumbs.db", "desktop.ini"})
+
+
+def is_generated(name: str) -> bool:
+    """Whether `tfface generate` gave an image this name."""
+    return re.search(r"\.\w+\.(style\d+|view_[^/]+)\.png$", name) is not None
 
 
 def check_folder(path: Path) -> None:

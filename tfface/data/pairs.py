@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.faces import FaceSet
-from tfface.data.folders import list_images
+from tfface.data.faces import FaceSet, digest_files
+from tfface.data.folders import is_generated, list_images
 from tfface.data.tables import SEPARATORS, split_line
 from tfface.errors import InputError, first_few
 from tfface.files import read_lines
@@ -40,6 +40,9 @@ class Pairs:
     def same(self) -> np.ndarray:
         first, second = self.labels[self.indices.T]
         return first == second
+
+    def fingerprint(self) -> str:
+        return f"{len(self.indices):,} pairs ({digest_files(self.people, self.images)})"
 
 
 def _fields(path: Path, number: int, line: str) -> list[str]:
@@ -108,13 +111,14 @@ def set_aside(faces: FaceSet, share: float) -> tuple[FaceSet, Pairs | None]:
     """Splits off `share` of the people who have two faces or more: (the rest, pairs of those people).
 
     The choice ignores the run's seed, so that runs on the same data are scored on the same pairs.
-    There are no pairs if fewer than two people would be on either side.
+    Generated images neither count nor enter a pair. There are no pairs if fewer than two people would be on either side.
     """
     rng = np.random.default_rng(0)
-    candidates = np.flatnonzero(np.bincount(faces.labels) > 1)
+    is_real = np.array([not is_generated(name) for name in faces.names])
+    candidates = np.flatnonzero(np.bincount(faces.labels[is_real]) > 1)
     count = min(max(round(share * len(candidates)), 2), _MOST_PEOPLE_ASIDE, len(faces.people) - 2)
     chosen = rng.permutation(candidates)[: count if share else 0]
-    groups = [rng.permutation(np.flatnonzero(faces.labels == label))[:_MOST_FACES_EACH] for label in chosen]
+    groups = [rng.permutation(np.flatnonzero(is_real & (faces.labels == label)))[:_MOST_FACES_EACH] for label in chosen]
     kept = [int(index) for group in groups for index in group if faces.try_read(index) is not None]
     labels = faces.labels[kept]
 

@@ -13,6 +13,7 @@ import numpy as np
 from tfface.data.faces import FaceSet
 from tfface.data.folders import check_folder, list_images
 from tfface.data.tables import read_table
+from tfface.data.view_names import as_number, view_name
 from tfface.errors import InputError, first_few
 from tfface.files import read_lines
 from tfface.runtime.images import Box
@@ -62,18 +63,7 @@ def _read_manifest(path: Path) -> Iterator[Picture]:
         name, identity = cells["path"].replace("\\", "/"), unicodedata.normalize("NFC", cells["identity"])
         if not (path.parent / name).is_file():
             raise InputError(f"{path}, line {number}: no such image: {name}")
-        yield Picture(name, identity, _view_name(cells["view"]), None if split is None else split == "test")
-
-
-def _as_number(view: str) -> float | None:
-    return float(view.replace(",", ".")) if re.fullmatch(r"[-+]?\d+([.,]\d+)?", view) else None
-
-
-def _view_name(cell: str) -> str:
-    """One name for 30, +30, 030 and 30.0, and for Front and front."""
-    cell = cell.replace("\N{MINUS SIGN}", "-")
-    number = _as_number(cell)
-    return cell.lower() if number is None else f"{number + 0:.15g}"
+        yield Picture(name, identity, view_name(cells["view"]), None if split is None else split == "test")
 
 
 def _read_compcars(root: Path) -> Iterator[Picture]:
@@ -122,7 +112,7 @@ def _test_identities(path: Path, pictures: list[Picture]) -> set[str]:
 def load_views(path: Path, size: int) -> tuple[ViewSet, ViewSet]:
     """Returns (training, test), which share no identity. Data without a split gives a fifth to the test."""
     root, pictures = _pictures(path)
-    view_names = tuple(sorted({picture.view for picture in pictures}, key=lambda view: (_as_number(view) or 0, view)))
+    view_names = tuple(sorted({picture.view for picture in pictures}, key=lambda view: (as_number(view) or 0, view)))
     if not 2 <= len(view_names) <= MAX_VIEWS:
         raise InputError(f"{path}: needs from 2 to {MAX_VIEWS} different views; has {len(view_names)}")
     images = FaceSet(

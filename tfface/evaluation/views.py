@@ -61,6 +61,18 @@ def _rank_within_identity(identities: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def class_counts(identities: np.ndarray, wanted: Sequence[int]) -> list[int]:
+    """The numbers of classes to score, in order: by default, every identity that has two images."""
+    available = int(np.sum(np.bincount(identities) > 1))
+    counts = sorted({*wanted} or {available})
+    if not 2 <= counts[0] <= counts[-1] <= available:
+        raise InputError(
+            f"scoring {', '.join(map(str, counts))} classes takes as many test identities with two images, "
+            f"and at least two; there are {available}"
+        )
+    return counts
+
+
 class ViewProtocol:
     """The judges, which see only real images, and so can score any number of generators.
 
@@ -71,12 +83,7 @@ class ViewProtocol:
         test = test.where(np.bincount(test.identities)[test.identities] > 1)
         self._test = test = test._replace(identities=np.unique(test.identities, return_inverse=True)[1])
         self._identities = len(np.unique(test.identities))
-        classes = sorted({*classes} or {self._identities})
-        if not 2 <= classes[0] <= classes[-1] <= self._identities:
-            raise InputError(
-                f"scoring {classes[-1]} classes takes that many test identities with two images, and at least "
-                f"two; there are {self._identities}"
-            )
+        classes = class_counts(test.identities, classes)
         self._views, self._fit = views, fit
         self._ranks = _rank_within_identity(test.identities)
         teaching, self.inputs = test.where(self._ranks % 2 == 0), test.where(self._ranks % 2 == 1)

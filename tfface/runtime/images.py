@@ -78,7 +78,7 @@ def read_face(path: str | os.PathLike[str], size: int, box: Box | None = None) -
         raise
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: is empty, damaged, or not {FORMAT_NAMES}") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow meets damaged data, such as bad EXIF, with errors of every type
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 

@@ -53,7 +53,7 @@ class ModelInfo:
         return inputs if self.convention == "rgb" else [inputs[0].transpose(0, 3, 1, 2) / 127.5 - 1]
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), indent=2)
+        return json.dumps(dataclasses.asdict(self))
 
     @classmethod
     def from_json(cls, text: str | bytes | None, source: Path) -> "ModelInfo":

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfface.errors import InputError
 from tfface.runtime.engines import open_engine, read_info
+from tfface.runtime.engines.base import Engine
 from tfface.runtime.images import as_face
 
 Image: TypeAlias = np.ndarray | str | os.PathLike[str]
@@ -32,11 +33,11 @@ def default_threads() -> int:
 
 
 def each_image(images: Any) -> Iterable[Image]:
-    """One path or one array stands for a batch of one."""
+    """One path or one array stands for a batch of one. Arrays are copied, as a camera may refill its buffer."""
     single = isinstance(images, str | os.PathLike) or (
         isinstance(images, np.ndarray) and images.dtype.kind in "uifb" and images.ndim in (2, 3)
     )
-    return [images] if single else images
+    return (image.copy() if isinstance(image, np.ndarray) else image for image in ([images] if single else images))
 
 
 def normal_draws(seed: int | None, size: int) -> Callable[[int], np.ndarray]:
@@ -69,10 +70,19 @@ class Model:
         path = Path(path)
         if path.is_dir():  # before the seconds that TensorFlow takes to load
             read_info(path).expect(self.kind, path)
-        self._engine = open_engine(path, threads or default_threads())
-        self.info = self._engine.info
+        self._path, self._threads = path.absolute(), threads or default_threads()
+        self._by_process: dict[int, tuple[Engine, ThreadPoolExecutor]] = {}
+        self.info = self._workers(path)[0].info
         self.info.expect(self.kind, path)
-        self._lanes = ThreadPoolExecutor(self._engine.lanes, "tfface")
+
+    def _workers(self, path: Path) -> tuple[Engine, ThreadPoolExecutor]:
+        """Threads do not survive a fork, so a child process opens the model again."""
+        if os.getpid() not in self._by_process:
+            engine = open_engine(path, self._threads)
+            if self._by_process and engine.info != self.info:
+                raise InputError(f"{path}: was replaced by another model after it was opened")
+            self._by_process.setdefault(os.getpid(), (engine, ThreadPoolExecutor(engine.lanes, "tfface")))
+        return self._by_process[os.getpid()]
 
     def _process(self, chunk: list[tuple[int, Image]], compute: Compute, run: Run) -> list[Result]:
         results: dict[int, Result] = {}
@@ -89,16 +99,17 @@ class Model:
 
     def _map(self, images: Images, compute: Compute) -> Iterator[Result]:
         """Yields, in order, each image's output or the reason that it could not be read."""
+        engine, lanes = self._workers(self._path)
         numbered = enumerate(each_image(images))
-        chunks = iter(lambda: list(itertools.islice(numbered, self._engine.chunk)), [])
+        chunks = iter(lambda: list(itertools.islice(numbered, engine.chunk)), [])
         opening = list(itertools.islice(chunks, 2))
         if len(opening) == 1:
-            yield from self._process(opening[0], compute, self._engine.run)
+            yield from self._process(opening[0], compute, engine.run)
             return
         pending: collections.deque[Future[list[Result]]] = collections.deque()
         for chunk in itertools.chain(opening, chunks):
-            pending.append(self._lanes.submit(self._process, chunk, compute, self._engine.run_in_lane))
-            if len(pending) > 2 * self._engine.lanes:
+            pending.append(lanes.submit(self._process, chunk, compute, engine.run_in_lane))
+            if len(pending) > 2 * engine.lanes:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tfface.data.view_names import view_name
 from tfface.errors import InputError, first_few
 from tfface.options import NOISE_SIZE
 from tfface.runtime.images import to_uint8
@@ -24,7 +25,7 @@ class ViewGenerator(Model):
         self, images: Images, views: Sequence[str] | None = None, *, seed: int | None = None
     ) -> Iterator[Result]:
         """Yields each image's stack of views or, if it cannot be read, the InputError that says why."""
-        wanted = [str(view).lower() for view in ([views] if isinstance(views, str) else views or self.views)]
+        wanted = [view_name(str(view)) for view in ([views] if isinstance(views, str) else views or self.views)]
         if unknown := [view for view in wanted if view not in self.views]:
             raise InputError(f"the model has no view {first_few(unknown)}; its views are {first_few(self.views, 30)}")
         codes = np.eye(len(self.views), dtype=np.float32)[[self.views.index(view) for view in wanted]]

@@ -45,6 +45,7 @@ class EmbedderJob:
         data = {
             "labeled": self.labeled.fingerprint(),
             "unlabeled": self.unlabeled.fingerprint() if self.unlabeled else None,
+            "validation": self.validation.fingerprint() if self.validation else None,
         }
         # A pipeline checks this plan before its augmenter exists.
         if self.augmenter is None or self.augmenter.is_finished:

@@ -43,7 +43,7 @@ def make_logger(trt: Any, messages: list[str]) -> Any:
 def _checked(result: tuple[Any, ...]) -> Any:
     """CUDA's bindings return (status, values...)."""
     if int(result[0]):
-        raise RuntimeError(f"CUDA reported {result[0].name}")
+        raise InputError(f"CUDA reported {result[0].name}")
     return result[-1]
 
 
@@ -57,7 +57,7 @@ class TensorRTEngine(Engine):
         try:
             _checked(driver.cuInit(0))
             self._gpu = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(0))))
-        except RuntimeError as error:
+        except (InputError, RuntimeError) as error:  # the bindings raise the second if there is no driver
             raise NoGpuError(f"{path}: running a TensorRT engine needs an NVIDIA GPU and its driver") from error
 
         self._errors: list[str] = []
@@ -68,10 +68,17 @@ class TensorRTEngine(Engine):
             self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
             if self._engine is None:
                 raise InputError(f"{path}: is damaged, or was built by another TensorRT: {' '.join(self._errors)}")
-            self._context = self._engine.create_execution_context()
+            self._context = self._expect(self._engine.create_execution_context())
+            self._stream = _checked(driver.cuStreamCreate(0))
         self.info = ModelInfo.from_json(self._engine.name, path)
         *self._inputs, self._output = self.info.tensor_names
         self.chunk = self._engine.get_tensor_profile_shape(self._inputs[0], 0)[2][0]
+
+    def _expect(self, outcome: Any) -> Any:
+        """TensorRT reports failure by returning False or None, and logs the cause."""
+        if not outcome:
+            raise InputError(f"TensorRT could not run the engine: {' '.join(self._errors)}")
+        return outcome
 
     @contextlib.contextmanager
     def _on_gpu(self) -> Iterator[contextlib.ExitStack]:
@@ -84,19 +91,18 @@ class TensorRTEngine(Engine):
     def _bind(self, name: str, array: np.ndarray, stack: contextlib.ExitStack) -> Any:
         address = _checked(self._cuda.cuMemAlloc(array.nbytes))
         stack.callback(self._cuda.cuMemFree, address)
-        self._context.set_tensor_address(name, int(address))
+        self._expect(self._context.set_tensor_address(name, int(address)))
         return address
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         cuda = self._cuda
         with self._on_gpu() as stack:
             for name, batch in zip(self._inputs, map(np.ascontiguousarray, self.info.adapt(inputs)), strict=True):
-                self._context.set_input_shape(name, batch.shape)
+                self._expect(self._context.set_input_shape(name, batch.shape))
                 _checked(cuda.cuMemcpyHtoD(self._bind(name, batch, stack), batch.ctypes.data, batch.nbytes))
             output = np.empty(tuple(self._context.get_tensor_shape(self._output)), np.float32)
             address = self._bind(self._output, output, stack)
-            # On the default stream, so that the copy below waits for the result.
-            if not self._context.execute_async_v3(0):
-                raise RuntimeError(f"TensorRT could not run the engine: {' '.join(self._errors)}")
+            self._expect(self._context.execute_async_v3(int(self._stream)))
+            _checked(cuda.cuStreamSynchronize(self._stream))
             _checked(cuda.cuMemcpyDtoH(output.ctypes.data, address, output.nbytes))
         return output
