@@ -45,7 +45,7 @@ def test_the_command_line_wins_wherever_config_stands():
     "text",
     [
         "--steps=7\n--backbone=mbf\n--labeled=a b\n--labeled=c#d\n",
-        "\ufeff--steps=7\r\n\r\n# why\r\n--backbone=MBF  # wide\r\n--labeled=a b\r\n--labeled=c#d",
+        "\ufeff--steps=7\r\n\r\n# why\r\n--Backbone=MBF  # wide\r\n--labeled=a b\r\n--labeled=c#d",
         '  --steps 7\n--backbone = mbf\n--labeled="a b"\n--labeled=c#d\n',
     ],
 )

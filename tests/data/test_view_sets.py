@@ -37,7 +37,7 @@ def load(root, text):
         "My heads;;;\n\n" + CLEAN.replace(",", ";").replace("\n", "\n;;;\n"),
         CLEAN.replace(",", "\t").replace("path", "Path").replace("train", "TRAIN"),
         CLEAN.replace(",", ", ").replace("Bo", '"Bo"').replace("ë,", "e\u0308,", 1),
-        CLEAN.replace("Cy,5", "Cy,+05.0").replace("-30", "\N{MINUS SIGN}30"),
+        CLEAN.replace("Cy,5", "Cy,+05.0").replace("100", "1E+02").replace("-30", "\N{MINUS SIGN}30"),
         "\n".join("x," + ",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
     ],
 )
@@ -59,6 +59,7 @@ def test_a_manifest_as_people_save_it(text, root):
         ("view,", "pose,", "no header line with the columns path, identity, view"),
         ("Bo,100", "Bo,", "line 4: has no view"),
         ("Bo,100", "Bo,22,5", "line 4: has 5 cells under 4 columns"),
+        ("Bo,100", "Bo,n/a", "all numbers or all words; these are no numbers: n/a"),
         ("c.png", "x.png", "line 4: no such image: in/x.png"),
         (",test", ",dev", "line 5: split must be train or test"),
         ("Cy", "Bo", "in both splits: Bo"),

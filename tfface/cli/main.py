@@ -61,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, MissingExtraError) as error:
         print(f"tfface: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as in `tfface ... | head`
+        return 141
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         print(f"tfface: {cause}", file=sys.stderr)

@@ -41,7 +41,7 @@ def _read_flagfile(path: Path) -> list[tuple[str, str]]:
             parts = re.fullmatch(r"""(--\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", text)
             if not parts or re.search(r"\s--\w", parts[3] or ""):
                 raise InputError(f"{path}, line {number}: expected one --flag=value; got {text[:80]!r}")
-            found.append((f"{path}, line {number}: ", parts[1] if parts[3] is None else f"{parts[1]}={parts[3]}"))
+            found.append((f"{path}, line {number}: ", parts[1].lower() + ("" if parts[3] is None else f"={parts[3]}")))
     return found
 
 

@@ -111,7 +111,8 @@ def set_aside(faces: FaceSet, share: float) -> tuple[FaceSet, Pairs | None]:
     """Splits off `share` of the people who have two faces or more: (the rest, pairs of those people).
 
     The choice ignores the run's seed, so that runs on the same data are scored on the same pairs.
-    Generated images neither count nor enter a pair. There are no pairs if fewer than two people would be on either side.
+    Generated images neither count nor enter a pair.
+    There are no pairs if fewer than two people would be on either side.
     """
     rng = np.random.default_rng(0)
     is_real = np.array([not is_generated(name) for name in faces.names])

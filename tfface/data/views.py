@@ -60,7 +60,7 @@ def _read_manifest(path: Path) -> Iterator[Picture]:
         split = cells["split"].lower() if "split" in cells else None
         if split not in (None, "train", "test"):
             raise InputError(f"{path}, line {number}: split must be train or test; got {cells['split']!r}")
-        name, identity = cells["path"].replace("\\", "/"), unicodedata.normalize("NFC", cells["identity"])
+        name, identity = cells["path"].replace("\\", "/"), unicodedata.normalize("NFKC", cells["identity"])
         if not (path.parent / name).is_file():
             raise InputError(f"{path}, line {number}: no such image: {name}")
         yield Picture(name, identity, view_name(cells["view"]), None if split is None else split == "test")
@@ -115,6 +115,9 @@ def load_views(path: Path, size: int) -> tuple[ViewSet, ViewSet]:
     view_names = tuple(sorted({picture.view for picture in pictures}, key=lambda view: (as_number(view) or 0, view)))
     if not 2 <= len(view_names) <= MAX_VIEWS:
         raise InputError(f"{path}: needs from 2 to {MAX_VIEWS} different views; has {len(view_names)}")
+    words = [view for view in view_names if as_number(view) is None]
+    if 0 < len(words) < len(view_names):
+        raise InputError(f"{path}: views must be all numbers or all words; these are no numbers: {first_few(words)}")
     images = FaceSet(
         [path],
         [os.path.join(root, picture.name) for picture in pictures],
