@@ -54,21 +54,32 @@ def _large_layers(model: schema.ModelT) -> list[schema.OperatorT]:
     return sorted(large, key=lambda operator: (operator is large[-1], -np.prod(kernel(operator).shape)))
 
 
+def _add_buffer(model: schema.ModelT, content: bytes) -> int:
+    buffer = schema.BufferT()
+    buffer.data = np.frombuffer(content, np.uint8)
+    model.buffers.append(buffer)
+    return len(model.buffers) - 1
+
+
 def _quantise_weights(model: schema.ModelT, count: int) -> None:
     """Dynamic int8: the runtime then scales each layer's input by that image's own range.
 
     The converter's own form also takes depthwise layers, which XNNPACK cannot run that way.
     """
+    tensors, replaced = model.subgraphs[0].tensors, set()
     for operator in _large_layers(model)[:count]:
-        code, tensor = (model.operatorCodes[operator.opcodeIndex], model.subgraphs[0].tensors[operator.inputs[1]])
-        buffer = model.buffers[tensor.buffer]
-        integers, scales = quantise_channels(np.frombuffer(buffer.data, np.float32).reshape(tensor.shape), 0)
-        buffer.data = integers.reshape(-1).view(np.uint8)
-        tensor.type = schema.TensorType.INT8
-        tensor.quantization = schema.QuantizationParametersT()
-        tensor.quantization.scale = scales
-        tensor.quantization.zeroPoint = np.zeros(len(scales), np.int64)
+        code, kernel = model.operatorCodes[operator.opcodeIndex], tensors[operator.inputs[1]]
         code.version = max(code.version, _DYNAMIC_VERSIONS[code.builtinCode])
+        if kernel.type == schema.TensorType.FLOAT32:
+            weights = np.frombuffer(model.buffers[kernel.buffer].data, np.float32).reshape(kernel.shape)
+            integers, scales = quantise_channels(weights, 0)
+            # A new buffer, since the converter lets equal kernels share one.
+            replaced.add(kernel.buffer)
+            kernel.type, kernel.buffer = schema.TensorType.INT8, _add_buffer(model, integers.tobytes())
+            kernel.quantization = schema.QuantizationParametersT()
+            kernel.quantization.scale, kernel.quantization.zeroPoint = scales, np.zeros(len(scales), np.int64)
+    for index in replaced - {tensor.buffer for tensor in tensors}:
+        model.buffers[index].data = None
 
 
 def _describe(model: schema.ModelT, info: ModelInfo) -> None:
@@ -81,10 +92,8 @@ def _describe(model: schema.ModelT, info: ModelInfo) -> None:
     for index, name in zip([*graph.inputs, *graph.outputs], info.tensor_names, strict=True):
         graph.tensors[index].name = name
 
-    entry, buffer = schema.MetadataT(), schema.BufferT()
-    entry.name, entry.buffer = METADATA_KEY, len(model.buffers)
-    buffer.data = np.frombuffer(info.to_json().encode(), np.uint8)
-    model.buffers.append(buffer)
+    entry = schema.MetadataT()
+    entry.name, entry.buffer = METADATA_KEY, _add_buffer(model, info.to_json().encode())
     model.metadata.append(entry)
 
 

@@ -123,6 +123,13 @@ def test_tflite(run, tmp_path):
     assert sizes["int8"] < 0.5 * sizes["fp32"]
 
 
+def test_int8_takes_a_model_with_equal_kernels(trained, run_with, tmp_path):
+    model = load_product(trained / "augmenter/model.keras")
+    model.closing[0].kernel.assign(model.styled.kernel)
+    run = run_with(model)
+    assert_agrees(run, "int8", in_litert(export(run, tmp_path / "a.tflite", "--precision=int8"))[1])
+
+
 def test_int8_keeps_a_sensitive_layer_in_float(trained, run_with, tmp_path):
     model = load_product(trained / "embedder/model.keras")
     sturdy = export(trained / "embedder", tmp_path / "sturdy.tflite", "--precision=int8")
