@@ -144,6 +144,9 @@ class ViewOptions(Options):
     aim: bool = option(True, "Use AIM in place of the decoder's batch norm.")
     generator_steps: int = option(2, "Generator steps for each discriminator step.", within=(1, 100))
     paired_weight: float = option(0.0, "Weight of an L1 loss to a real image of the wanted view (not in the paper).")
+    variation: float = option(
+        0.0, "How far to recolour, zoom and shift each subject at random (not in the paper).", within=_SHARE
+    )
     sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
 
     def __post_init__(self) -> None:

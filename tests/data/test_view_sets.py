@@ -115,3 +115,16 @@ def test_a_pair_is_the_same_identity_in_the_wanted_view(root):
     assert [shade_of.get(key) for key in wanted] == [
         pair[0, 0, 0] if present else None for pair, present in zip(batch["pairs"], batch["has_pair"], strict=True)
     ]
+
+
+def test_an_image_and_its_pair_are_varied_alike(turned):
+    training, _ = load_views(turned, 56)
+    one_shot = training.subset([i for i, path in enumerate(training.images.paths) if "/0_" in path])
+    plain, varied = (
+        ViewBatches(one_shot, ViewOptions(batch_size=30, paired_weight=1, variation=amount), 0, 1)(0, 0)
+        for amount in (0, 0.3)
+    )
+    own_view = varied["views"] == varied["wanted_views"]
+    assert own_view.any()
+    np.testing.assert_array_equal(varied["images"][own_view], varied["pairs"][own_view])
+    assert np.abs(varied["images"].astype(int) - plain["images"]).mean(axis=(1, 2, 3)).min() > 2

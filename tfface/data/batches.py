@@ -6,9 +6,10 @@ Indices and noise are drawn for the whole step and then cut into each replica's 
 
 import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import cv2
 import numpy as np
 
 from tfface.data import transforms
@@ -22,6 +23,7 @@ Batches: TypeAlias = Callable[[int, int], Batch]
 Transform: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _NOISE, _LABELED, _UNLABELED = range(3)
+_PAIR_CANDIDATES = 6
 
 
 class Shuffle:
@@ -147,24 +149,35 @@ class ViewBatches:
         for index, key in enumerate(zip(data.images.labels.tolist(), data.views.tolist(), strict=True)):
             self._showing[key].append(index)
 
-    def _pair(self, identity: int, view: int, noise: float) -> np.ndarray | None:
-        found = self._showing.get((identity, view))
-        return self._data.images.try_read(found[int(noise * len(found))]) if found else None
+    def _pair(self, image: np.ndarray, identity: int, view: int, noise: float) -> np.ndarray | None:
+        """Of a few images of the identity in that view, the most alike: it differs least in light and tilt."""
+        found = self._showing.get((identity, view), [])
+        start = int(noise * len(found))
+        chosen = (found[(start + offset) % len(found)] for offset in range(min(len(found), _PAIR_CANDIDATES)))
+        candidates = [pixels for pixels in map(self._data.images.try_read, chosen) if pixels is not None]
+        return min(candidates, key=lambda pixels: cv2.norm(pixels, image, cv2.NORM_L1), default=None)
 
     def __call__(self, step: int, replica: int) -> Batch:
         part, data, count = (_Part(self._seed, step, replica, self._replicas), self._data, self._options.batch_size)
-        # Nothing is mirrored: that would change the view.
-        images, read = part.faces(data.images, self._order.take(step, count), lambda pixels, _: pixels)
+        images, read = zip(*map(data.images.read, part.mine(self._order.take(step, count))), strict=True)
         view_noise, pair_noise = part.uniform(count, 2).T
+        changes = part.uniform(count, transforms.NOISE_SIZE)
+
+        def varied(originals: Sequence[np.ndarray]) -> np.ndarray:
+            """An image and its pair change alike, so that they still show one subject."""
+            return np.stack(
+                [transforms.vary(*both, self._options.variation) for both in zip(originals, changes, strict=True)]
+            )
+
         batch = {
-            "images": images,
-            "identities": data.images.labels[read],
-            "views": data.views[read],
+            "images": varied(images),
+            "identities": data.images.labels[list(read)],
+            "views": data.views[list(read)],
             "wanted_views": (view_noise * len(data.view_names)).astype(np.int32),
             "noise": part.normal(count, NOISE_SIZE),
         }
         if self._options.paired_weight:
-            pairs = list(map(self._pair, batch["identities"], batch["wanted_views"], pair_noise))
+            pairs = list(map(self._pair, images, batch["identities"], batch["wanted_views"], pair_noise))
             batch["has_pair"] = np.array([pair is not None for pair in pairs], np.float32)
-            batch["pairs"] = np.stack([images[0] if pair is None else pair for pair in pairs])
+            batch["pairs"] = varied([images[0] if pair is None else pair for pair in pairs])
         return batch

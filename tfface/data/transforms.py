@@ -29,6 +29,16 @@ def jitter(pixels: np.ndarray, noise: np.ndarray, amount: float) -> np.ndarray:
     return _warp(pixels, signed[1:3], math.exp(2 * signed[3]), 2 * signed[4])
 
 
+def vary(pixels: np.ndarray, noise: np.ndarray, amount: float) -> np.ndarray:
+    """Makes a new subject of an old one, by colour, size and place. Nothing here changes the view."""
+    if not amount:
+        return pixels
+    signed = (2 * noise - 1) * amount
+    tone = np.linspace(0, 1, 256)[:, None] ** np.exp(2 * signed[0])
+    curves = 255 * (tone * np.exp(signed[1] + signed[2:5] / 2) + signed[5] / 4)
+    return _warp(cv2.LUT(pixels, curves.clip(0, 255).astype(np.uint8)[None]), signed[6:8] / 5, math.exp(signed[8] / 2))
+
+
 def random_crop(pixels: np.ndarray, noise: np.ndarray, side: int) -> np.ndarray:
     top, left = (noise[1:3] * (len(pixels) - side + 1)).astype(int)
     return mirror(pixels[top : top + side, left : left + side], noise[0])
