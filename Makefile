@@ -12,7 +12,7 @@ demo: $(VENV)/.installed-all
 	@echo "To have tfface on your PATH, run: . $(BIN)/activate"
 
 test: $(VENV)/.installed-$(EXTRAS)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 # mypy cannot follow setup.cfg's package_dir, so it reads a copy laid out as installed.
 lint: $(VENV)/.installed-$(EXTRAS)

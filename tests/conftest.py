@@ -9,6 +9,8 @@ from hypothesis import settings
 
 from tfface.quiet import start_tensorflow
 
+# The tests run in two processes, whose thread pools would only compete.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
@@ -63,7 +65,7 @@ def turned(tmp_path_factory):
 @pytest.fixture(scope="session")
 def view_run(turned, tmp_path_factory):
     out = tmp_path_factory.mktemp("view_run")
-    flags = ["--steps=150", "--batch_size=8", "--learning_rate=3e-3", "--reports=1"]
+    flags = ["--steps=150", "--batch_size=8", "--cnc_size=14", "--variation=0", "--reports=1"]
     assert run_cli("train", "views", f"--data={turned}", *flags, f"--out={out}") == 0
     return out
 

@@ -6,6 +6,8 @@ The same command resumes.
 """
 
 import argparse
+import contextlib
+import sys
 from pathlib import Path
 
 from tfface.cli import train
@@ -39,7 +41,8 @@ def main() -> None:
     protocol, rows = None, {}
     for name, variant in STUDIES[flags.study].items():
         run = Run(flags.out / name)
-        train.views([f"--data={flags.data}", f"--out={run.path}", *training_flags, *variant])
+        with contextlib.redirect_stdout(sys.stderr):
+            train.views([f"--data={flags.data}", f"--out={run.path}", *training_flags, *variant])
         protocol = protocol or make_protocol(run, flags.data, [], JUDGE_STEPS, seed=0)
         metrics = evaluate_run(run, protocol, flags.shots, run.path / "evaluation")
         rows = {"real images": metrics["real"], **rows, name: metrics["generated"]}

@@ -9,12 +9,19 @@ from support import faces, run_cli
 from tfface.runtime.images import read_face
 
 
-def test_the_generator_learns_to_turn_unseen_faces(view_run, turned, tmp_path, capsys):
+def test_the_generator_learns_to_turn_unseen_faces(view_run, turned):
+    real = np.array([[read_face(turned / f"p{p}/0_{angle}.png", 56) for angle in (-40, 0, 40)] for p in range(8, 12)])
+    made = tfface.ViewGenerator(view_run).generate(real[:, 1], seed=0)
+    errors = np.abs(made[:, :, None].astype(int) - real[:, None]).mean(axis=(0, 3, 4, 5))
+    assert errors.argmin(axis=1).tolist() == [0, 1, 2]
+
+
+def test_evaluate_views_scores_and_draws(view_run, turned, tmp_path, capsys):
     flags = [f"--model={view_run}", f"--data={turned}", "--classes=2,4", "--judge_steps=60"]
     assert run_cli("evaluate", "views", *flags, f"--out={tmp_path}") == 0
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["identities"], metrics["generated_images"]) == (4, 24)
-    assert metrics["generated"]["view_accuracy"] > 0.6
+    assert metrics["real"]["view_accuracy"] > 0.8
     assert {"identity_top1_of_2", "identity_top5_of_4", "few_shot_accuracy"} <= set(metrics["real"])
     assert {path.name for path in tmp_path.glob("*.png")} == {"views.png", "attention.png", "tsne.png"}
     output = capsys.readouterr()

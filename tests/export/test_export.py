@@ -133,9 +133,11 @@ def test_int8_takes_a_model_with_equal_kernels(trained, run_with, tmp_path):
 def test_int8_keeps_a_sensitive_layer_in_float(trained, run_with, tmp_path):
     model = load_product(trained / "embedder/model.keras")
     sturdy = export(trained / "embedder", tmp_path / "sturdy.tflite", "--precision=int8")
-    # A large offset on the last layer's input, which its batch norm takes away again.
-    model.blocks[-1].norm.beta.assign_add(100)
-    model.norm.moving_mean.assign_add(100 * model.dense.kernel.numpy().sum(axis=0))
+    # One channel dwarfs the others on its way into the second convolution, which undoes that.
+    boost = np.where(np.arange(32) == 0, 1000, 1).astype(np.float32)
+    for weight in (model.blocks[1].norm.gamma, model.blocks[1].norm.beta):
+        weight.assign(weight * boost)
+    model.blocks[2].conv.kernel.assign(model.blocks[2].conv.kernel / boost[:, None])
     run = run_with(model)
     sensitive = export(run, tmp_path / "sensitive.tflite", "--precision=int8")
     assert_agrees(run, "int8", in_litert(sensitive)[1])

@@ -42,8 +42,8 @@ STORED_LAYOUTS = {
     "mbf": "39b602cac5ea",
     "iresnet18": "618d590eb6e2",
     "generator": "cee076977212",
-    "view_generator": "DIGEST1",
-    "view_generator_aim": "DIGEST2",
+    "view_generator": "bc69d1a62890",
+    "view_generator_aim": "5fb42b98bf51",
     "generator_a_e": "bc0af2e5b82f",
 }
 

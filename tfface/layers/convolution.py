@@ -77,6 +77,13 @@ class ConvUnit(keras.Layer):
         else:
             self.activation = keras.activations.get(activation)
 
+    def build(self, shape: Shape) -> None:
+        channels = (None, None, None, getattr(self.conv, "filters", shape[-1]))
+        self.conv.build((None, None, None, shape[-1]))
+        self.norm.build(channels)
+        if isinstance(self.activation, keras.Layer):
+            self.activation.build(channels)
+
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if self.border:
             x = _pad(x, self.border)
