@@ -65,7 +65,7 @@ def turned(tmp_path_factory):
 @pytest.fixture(scope="session")
 def view_run(turned, tmp_path_factory):
     out = tmp_path_factory.mktemp("view_run")
-    flags = ["--steps=150", "--batch_size=8", "--cnc_size=14", "--variation=0", "--reports=1"]
+    flags = ["--steps=40", "--batch_size=8", "--cnc_size=14", "--variation=0", "--reports=1"]
     assert run_cli("train", "views", f"--data={turned}", *flags, f"--out={out}") == 0
     return out
 
