@@ -63,6 +63,14 @@ def _pool_as_conv(layer: keras.layers.AveragePooling2D) -> Call:
     return call
 
 
+def _global_depthwise(unit: ConvUnit) -> Call:
+    """Folds the batch norm into its own layer. The converter would fold it into the dense layer after it,
+    whose int8 input would then have channels of very different sizes."""
+    scale, bias = unit.norm.affine()
+    kernel = unit.conv.kernel.numpy() * scale[:, None]
+    return lambda x, training=False: tf.nn.bias_add(tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "VALID"), bias)
+
+
 def _folded_halves(unit: ConvUnit, full_integer: bool) -> list[tuple[np.ndarray, np.ndarray, Call]]:
     """(kernel, bias, activation) of the even channels and of the odd ones, with batch norm folded in."""
     scale, bias = unit.norm.affine()
@@ -96,6 +104,8 @@ def _paired_stem(stem: ConvUnit, paired: ConvUnit, full_integer: bool) -> Call:
 def _rewritten(layer: keras.Layer, model: keras.Model, full_integer: bool) -> Call | None:
     if isinstance(layer, ReflectedConv):
         return _blockwise_conv(layer) if layer is model.to_rgb else _reflected_conv(layer)
+    if isinstance(layer, ConvUnit) and layer is model.blocks[-1]:
+        return _global_depthwise(layer)
     if isinstance(layer, keras.layers.PReLU):
         return _prelu(layer.alpha.numpy(), full_integer)
     if isinstance(layer, keras.layers.AveragePooling2D) and full_integer:
