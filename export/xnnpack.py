@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfface.layers import ConvUnit, PairedConv, ReflectedConv
 from tfface.layers.base import Tensor
-from tfface.models import MobileFaceNet
+from tfface.models import EdgeNet, MobileFaceNet
 
 Call: TypeAlias = Callable[..., Tensor]
 
@@ -49,7 +49,8 @@ def _blockwise_conv(layer: ReflectedConv) -> Call:
 def _prelu(slopes: np.ndarray, full_integer: bool) -> Call:
     """The converter fuses the second form into PRELU, which XNNPACK has only in float."""
     if full_integer:
-        return lambda x: tf.nn.relu(x) + tf.minimum(x, 0.0) * slopes
+        # Nor has it an int8 RELU on its own, but it has one fused into a MUL.
+        return lambda x: tf.nn.relu(x * 2.0) * ((1 - slopes) / 2) + x * slopes
     return lambda x: tf.nn.relu(x) + (-slopes) * tf.nn.relu(-x)
 
 
@@ -64,11 +65,22 @@ def _pool_as_conv(layer: keras.layers.AveragePooling2D) -> Call:
 
 
 def _global_depthwise(unit: ConvUnit) -> Call:
-    """Folds the batch norm into its own layer. The converter would fold it into the dense layer after it,
-    whose int8 input would then have channels of very different sizes."""
+    """Folds the batch norm into its own layer.
+
+    The converter would fold it into the dense layer, whose int8 input then has channels of unlike sizes.
+    """
     scale, bias = unit.norm.affine()
     kernel = unit.conv.kernel.numpy() * scale[:, None]
     return lambda x, training=False: tf.nn.bias_add(tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "VALID"), bias)
+
+
+def _level_channels(unit: ConvUnit, depthwise: ConvUnit) -> None:
+    """Gives a unit's channels one range, as full-integer tensors have one scale. The next layer undoes it."""
+    gamma, beta = unit.norm.gamma.numpy(), unit.norm.beta.numpy()
+    ranges = np.maximum(4 * np.abs(gamma) + np.maximum(beta, 0), 1e-12)
+    unit.norm.gamma.assign(gamma / ranges)
+    unit.norm.beta.assign(beta / ranges)
+    depthwise.conv.kernel.assign(depthwise.conv.kernel.numpy() * ranges[:, None])
 
 
 def _folded_halves(unit: ConvUnit, full_integer: bool) -> list[tuple[np.ndarray, np.ndarray, Call]]:
@@ -115,6 +127,8 @@ def _rewritten(layer: keras.Layer, model: keras.Model, full_integer: bool) -> Ca
 
 def rewrite_for_xnnpack(model: keras.Model, full_integer: bool) -> None:
     """Changes the model in place, so that it serves only for conversion."""
+    if full_integer and isinstance(model, EdgeNet | MobileFaceNet):
+        _level_channels(*model.blocks[-2:])
     for layer in model._flatten_layers():
         if call := _rewritten(layer, model, full_integer):
             layer.call = call

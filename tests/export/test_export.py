@@ -16,7 +16,9 @@ from tfface.export import samples, stage
 from tfface.export.checks import ExportError
 from tfface.export.options import ExportOptions
 from tfface.export.tensorrt_engine import build_engine
+from tfface.layers import ConvUnit
 from tfface.models import Generator, ViewGenerator, build_backbone
+from tfface.models.base import Backbone
 from tfface.models.storage import load_product, save_product
 from tfface.runs import Run
 from tfface.runtime.engines.tensorrt import NoGpuError
@@ -178,12 +180,24 @@ def test_int8_onnx_quantises_activations_symmetrically(trained, tmp_path):
     assert {(zero.dtype.name, zero.item()) for zero in zeros} == {("int8", 0)}
 
 
-def test_full_integer_tflite(trained, tmp_path):
-    interpreter, infer = in_litert(
-        export(trained / "embedder", tmp_path / "a.tflite", "--precision=int8", "--full_integer")
-    )
+def test_full_integer_prelu_stays_in_xnnpack(trained, tmp_path):
+    keras.utils.set_random_seed(0)
+    blocks = [ConvUnit(16, 9, 8), ConvUnit(16, 3, 2), ConvUnit(16, 7, 1, None, "depthwise", padded=False)]
+    model = Backbone(blocks, 32, False, variant={})
+    model(FACES)
+    expected, options = randomise(model)(FACES), ExportOptions(precision="int8", full_integer=True)
+    content = stage.to_tflite(model, Run(trained / "embedder").info(), options, [faces(16).astype(np.float32)])
+    (tmp_path / "a.tflite").write_bytes(content)
+    interpreter, infer = in_litert(tmp_path / "a.tflite")
     assert_one_xnnpack_partition(interpreter)
-    assert_agrees(trained / "embedder", "int8", infer)
+    assert worst_cosine(infer({"image": FACES}), expected) > 0.99
+
+
+def test_full_integer_tflite(trained, tmp_path):
+    run = trained / "embedder"
+    interpreter, infer = in_litert(export(run, tmp_path / "a.tflite", "--precision=int8", "--full_integer"))
+    assert_one_xnnpack_partition(interpreter)
+    assert_agrees(run, "int8", infer)
     floats = {tensor["name"] for tensor in interpreter.get_tensor_details() if tensor["dtype"] == np.float32}
     assert floats == {"image", "embedding"}
 
