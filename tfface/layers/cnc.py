@@ -30,6 +30,13 @@ def _in_reach(queries: slice, keys: slice, radius: int) -> np.ndarray:
     return np.abs(np.arange(queries.start, queries.stop)[:, None] - np.arange(keys.start, keys.stop)) <= radius
 
 
+def _cut(x: Tensor, span: slice, axis: int) -> Tensor:
+    """As `x[..., span]`, whose gradient in TensorFlow would take longer than the attention itself."""
+    starts, sizes = [0] * 4, [-1, *x.shape[1:]]
+    starts[axis], sizes[axis] = span.start, span.stop - span.start
+    return ops.slice(x, starts, sizes)
+
+
 def _flatten(x: Tensor) -> Tensor:
     return ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3]))
 
@@ -49,13 +56,17 @@ def windowed_attention(queries: Tensor, keys: Tensor, values: Tensor, radius: in
     """
     bands = []
     for rows, key_rows in _spans(queries.shape[1], radius):
-        band_queries, band_keys, band_values = queries[:, rows], keys[:, key_rows], values[:, key_rows]
+        band_queries, band_keys, band_values = (
+            _cut(queries, rows, 1),
+            _cut(keys, key_rows, 1),
+            _cut(values, key_rows, 1),
+        )
         tiles = []
         for columns, key_columns in _spans(queries.shape[2], radius):
             allowed = np.kron(_in_reach(rows, key_rows, radius), _in_reach(columns, key_columns, radius))
-            tile = band_queries[:, :, columns]
-            weights = _weights(tile, band_keys[:, :, key_columns], allowed)
-            attended = ops.matmul(weights, _flatten(band_values[:, :, key_columns]))
+            tile = _cut(band_queries, columns, 2)
+            weights = _weights(tile, _cut(band_keys, key_columns, 2), allowed)
+            attended = ops.matmul(weights, _flatten(_cut(band_values, key_columns, 2)))
             tiles.append(ops.reshape(attended, (-1, *tile.shape[1:3], values.shape[3])))
         bands.append(ops.concatenate(tiles, axis=2))
     return ops.concatenate(bands, axis=1)
