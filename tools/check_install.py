@@ -36,7 +36,7 @@ def check(folder: Path) -> None:
     full = make_environment(folder, "full", f"{wheel}[train]")
     run(folder, full / "tfface", "pipeline", *SHORT_RUN, "--out=from_wheel")
     run(folder, full / "pip", "uninstall", "--quiet", "--yes", "tfface")
-    run(folder, full / "pip", "install", "--quiet", f"tfface[train] @ git+{(folder / 'source').as_uri()}")
+    run(folder, full / "pip", "install", "--quiet", f"git+{(folder / 'source').as_uri()}")
     run(folder, full / "tfface", "pipeline", *SHORT_RUN, "--out=from_git")
 
     base = make_environment(folder, "base", str(wheel))
