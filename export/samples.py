@@ -62,10 +62,8 @@ def gather_samples(run: Run, folders: Sequence[Path], options: ExportOptions) ->
             f"{first_few(folders)}: calibrating and checking need {FEWEST_TO_CALIBRATE} different faces; "
             f"found {len(images)}"
         )
-    inputs, rng = (
-        [np.array([as_face(image, info.input_size) for image in images], np.float32)],
-        np.random.default_rng(0),
-    )
+    inputs = [np.array([as_face(image, info.input_size) for image in images], np.float32)]
+    rng = np.random.default_rng(0)
     if info.kind == "augmenter":
         inputs.append(rng.standard_normal((len(images), STYLE_SIZE), np.float32))
     elif info.views:

@@ -34,8 +34,7 @@ def check_output(path: Path, *suffixes: str) -> None:
         raise InputError(f"{path}: cannot be written, as {home} is not a folder that you may write in")
 
 
-def check_outside(out: Path, *inputs: Path) -> None:
+def check_outside(out: Path, folder: Path) -> None:
     """Images written inside an input folder would be read as input next time."""
-    for folder in inputs:
-        if out.resolve().is_relative_to(folder.resolve()):
-            raise InputError(f"{out}: --out must be outside the input folder {folder}")
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{out}: --out must be outside the input folder {folder}")
