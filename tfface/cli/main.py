@@ -11,12 +11,17 @@ from tfface.errors import InputError, MissingExtraError
 # Words: (module, function, summary). A module is imported only when its command runs.
 COMMANDS = {
     "pipeline": ("pipeline", "main", "train both networks, export and evaluate"),
+    "align": ("align", "main", "find the faces in photos, and write aligned crops"),
+    "import": ("import_weights", "main", "turn InsightFace's PyTorch weights into a run"),
     "train augmenter": ("train", "augmenter", "learn the styles of unlabeled faces"),
     "train embedder": ("train", "embedder", "train a face embedder"),
     "train views": ("train", "views", "train a generator of new views"),
     "generate": ("generate", "main", "write faces in new styles or views"),
     "evaluate pairs": ("evaluate", "pairs", "verification accuracy, TAR at FAR and ROC"),
+    "evaluate ijb": ("evaluate_ijb", "main", "the IJB-B, IJB-C and IJB-S protocols"),
+    "evaluate gallery": ("evaluate_gallery", "main", "identify a folder of probes among a gallery"),
     "evaluate views": ("evaluate_views", "main", "identity, view and few-shot accuracy of generated views"),
+    "report": ("report", "main", "one HTML page on a run, or on models side by side"),
     "export": ("export", "main", "write a run as a checked file for devices"),
     "embed": ("embed", "main", "embed a folder of faces"),
     "compare": ("compare", "main", "compare two faces"),

@@ -9,7 +9,8 @@ from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
 from tfface.data.folders import check_folder
-from tfface.data.pairs import Pairs, read_pairs_in_folder, set_aside
+from tfface.data.holdout import set_aside
+from tfface.data.pairs import Pairs, read_pairs_in_folder
 from tfface.data.views import load_views
 from tfface.errors import InputError, first_few, require_extra
 from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions

@@ -1,6 +1,5 @@
-"""Pairs of faces to verify: read from LFW's format, or drawn from people set aside."""
+"""Pairs of faces to verify."""
 
-import itertools
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -9,17 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.faces import FaceSet, digest_files
-from tfface.data.folders import is_generated, list_images
+from tfface.data.faces import digest_files
+from tfface.data.folders import list_images
 from tfface.data.tables import SEPARATORS, split_line
 from tfface.errors import InputError, first_few
 from tfface.files import read_lines
 
 DEFAULT_FOLDS = 10
-
-_MOST_PEOPLE_ASIDE = 500
-_MOST_FACES_EACH = 8
-_MOST_PAIRS_EACH_KIND = 3000
 
 
 @dataclass(frozen=True)
@@ -105,36 +100,3 @@ def read_pairs_in_folder(path: Path, folder: Path) -> Pairs:
     """Like `read_pairs`, with `images` as paths that can be opened."""
     pairs = read_pairs(path, list_images(folder), folder)
     return Pairs([os.path.join(folder, name) for name in pairs.images], pairs.people, pairs.indices, pairs.folds)
-
-
-def set_aside(faces: FaceSet, share: float) -> tuple[FaceSet, Pairs | None]:
-    """Splits off `share` of the people who have two faces or more: (the rest, pairs of those people).
-
-    The choice ignores the run's seed, so that runs on the same data are scored on the same pairs.
-    Generated images neither count nor enter a pair.
-    There are no pairs if fewer than two people would be on either side.
-    """
-    rng = np.random.default_rng(0)
-    is_real = np.array([not is_generated(name) for name in faces.names])
-    candidates = np.flatnonzero(np.bincount(faces.labels[is_real]) > 1)
-    count = min(max(round(share * len(candidates)), 2), _MOST_PEOPLE_ASIDE, len(faces.people) - 2)
-    chosen = rng.permutation(candidates)[: count if share else 0]
-    groups = [rng.permutation(np.flatnonzero(is_real & (faces.labels == label)))[:_MOST_FACES_EACH] for label in chosen]
-    kept = [int(index) for group in groups for index in group if faces.try_read(index) is not None]
-    labels = faces.labels[kept]
-
-    runs = itertools.groupby(range(len(kept)), key=labels.__getitem__)
-    genuine = np.array([pair for _, run in runs for pair in itertools.combinations(run, 2)])
-    impostor = np.argwhere(np.triu(labels[:, None] != labels))
-    each_kind = min(len(genuine), len(impostor), _MOST_PAIRS_EACH_KIND)
-    if not each_kind:
-        return faces, None
-    # The kinds alternate, so that every fold has both.
-    drawn = [kind[rng.choice(len(kind), each_kind, replace=False)] for kind in (genuine, impostor)]
-    pairs = Pairs(
-        [faces.paths[index] for index in kept],
-        [faces.people[label] for label in labels],
-        np.stack(drawn, axis=1).reshape(-1, 2),
-        min(DEFAULT_FOLDS, 2 * each_kind),
-    )
-    return faces.subset(np.flatnonzero(~np.isin(faces.labels, chosen)).tolist()), pairs

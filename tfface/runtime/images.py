@@ -1,6 +1,8 @@
 """The one reader of face crops. Training, evaluation and devices all get their pixels here."""
 
+import io
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
@@ -22,6 +24,20 @@ Box: TypeAlias = tuple[int, int, int, int]
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM")
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """An image file's bytes, out of an archive. Messages call it `name`."""
+
+    name: str
+    data: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source: TypeAlias = str | os.PathLike[str] | Encoded
+
+
 def _check_size(name: object, width: int, height: int) -> None:
     if min(width, height) < 1 or width * height > MAX_PIXELS:
         raise InputError(f"{name}: is {width}x{height}; an image may have from 1 to {MAX_PIXELS:,} pixels")
@@ -36,7 +52,7 @@ def _check_shape(name: object, width: int, height: int) -> None:
         )
 
 
-def _square_around(path: Path, box: Box) -> Box:
+def _square_around(path: Source, box: Box) -> Box:
     left, top, right, bottom = box
     _check_size(f"{path}: its box", right - left, bottom - top)
     side = max(right - left, bottom - top)
@@ -45,8 +61,8 @@ def _square_around(path: Path, box: Box) -> Box:
     return left, top, left + side, top + side
 
 
-def _decode(path: Path, box: Box | None) -> np.ndarray:
-    with Image.open(path, formats=_PILLOW_FORMATS) as whole:
+def _decode(path: Source, box: Box | None) -> np.ndarray:
+    with Image.open(io.BytesIO(path.data) if isinstance(path, Encoded) else path, formats=_PILLOW_FORMATS) as whole:
         (_check_size if box else _check_shape)(path, *whole.size)
         ImageOps.exif_transpose(whole, in_place=True)
         image = whole.crop(_square_around(path, box)) if box else whole
@@ -67,13 +83,13 @@ def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(pixels, (size, size), interpolation=method)
 
 
-def read_face(path: str | os.PathLike[str], size: int, box: Box | None = None) -> np.ndarray:
+def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
     """Returns a square crop as (size, size, 3) RGB uint8, or raises InputError with the file and cause.
 
     With a `box`, the file may have any shape: the square around the box is cut out, padded with black.
     """
     try:
-        return _resize(_decode(Path(path), box), size)
+        return _resize(_decode(path, box), size)
     except InputError:
         raise
     except UnidentifiedImageError as error:
@@ -82,9 +98,9 @@ def read_face(path: str | os.PathLike[str], size: int, box: Box | None = None) -
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
-def as_face(image: np.ndarray | str | os.PathLike[str], size: int) -> np.ndarray:
+def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:
     """Like `read_face`, for a path or an RGB uint8 array."""
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, str | os.PathLike | Encoded):
         return read_face(image, size)
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
