@@ -11,6 +11,7 @@ FACE_SIZE = 112
 STYLE_SIZE = 8
 NOISE_SIZE = 128
 BACKBONES = ("edge", "mobilefacenet", "mbf", "iresnet18", "iresnet34", "iresnet50", "iresnet100")
+MARGINS = ("cosface", "arcface", "adaface")
 
 
 def option(
@@ -21,7 +22,10 @@ def option(
     choices: tuple[str, ...] = (),
     shapes_model: bool = True,
 ) -> Any:
-    """Declares a field that becomes a flag. A run resumes only if those that shape the model are unchanged."""
+    """Declares a field that becomes a flag. A run resumes only if those that shape the model are unchanged.
+
+    A stored run that lacks the field counts as having its default, so a new field defaults to what was done before.
+    """
     metadata = {"help": description, "within": within, "choices": choices, "shapes_model": shapes_model}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -61,6 +65,24 @@ class LoopOptions(Options):
     )
     reports: int = option(20, "How many times a run validates or draws a sheet.", within=_POSITIVE, shapes_model=False)
     checkpoint_seconds: float = option(120.0, "Seconds between checkpoints.", shapes_model=False)
+    accumulate: int = option(
+        1, "Passes that a replica splits its batch into, to fit its memory.", within=(1, 1024), shapes_model=False
+    )
+    precision: str = option(
+        "auto",
+        "What the networks compute in. auto is the fastest that a GPU has, and fp32 on a CPU.",
+        choices=("auto", "fp32", "bf16", "fp16"),
+        shapes_model=False,
+    )
+    xla: str = option(
+        "auto",
+        "Compile the forward and backward pass. auto does on a GPU.",
+        choices=("auto", "on", "off"),
+        shapes_model=False,
+    )
+    steps_per_call: int = option(
+        0, "Steps between returns to Python. 0 is 20 on a GPU and 1 on a CPU.", within=(0, 1000), shapes_model=False
+    )
 
 
 @dataclass(frozen=True)
@@ -105,7 +127,7 @@ class EmbedderOptions(Options):
     batch_size: int = option(256, "Images a step over all replicas, unlabeled too.", within=(2, 65_536))
     backbone: str = option("iresnet50", "The network.", choices=BACKBONES)
     embedding_size: int = option(512, "Length of an embedding.", within=(2, 4096))
-    loss: str = option("cosface", "Where the margin goes: cosine or angle.", choices=("cosface", "arcface"))
+    loss: str = option("cosface", "The kind of margin.", choices=MARGINS)
     scale: float = option(30.0, "The logits' scale s (equation 1).", within=(1, 1000))
     margin: float = option(0.5, "The margin m (equation 1).", within=_SHARE)
     learning_rate: float = option(0.1, "SGD's learning rate.")
@@ -119,6 +141,11 @@ class EmbedderOptions(Options):
     alignment_weight: float = option(0.01, "Weight of domain alignment, DA (equation 3).")
     consistency_weight: float = option(0.0, "Weight of consistency regularisation, CR (equation 4).")
     augmented_share: float = option(0.2, "Share of labeled faces that the augmenter restyles.", within=_SHARE)
+    reuse: int = option(1, "Steps that train on each restyled face, to save the augmenter's time.", within=(1, 16))
+    handwritten: bool = option(False, "A control: in the augmenter's place, use the perturbation of equation 4.")
+    class_share: float = option(
+        0.0, "Partial FC: the share of class centres that a step samples. 0 is the plain head.", within=_SHARE
+    )
     sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
     holdout: float = option(0.1, "Without --pairs, the share of people to validate on.", within=(0, 0.5))
     far: float = option(1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5))

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,9 @@ class RunPlan:
         options = {field.name: value for field, value in self._values() if field.metadata["shapes_model"]}
         # Through JSON, so that tuples compare equal to the lists that were stored.
         return json.loads(json.dumps({"kind": self.kind, **options, **self.data}))
+
+    def defaults(self) -> dict[str, Any]:
+        return json.loads(json.dumps({field.name: field.default for field, _ in self._values()}))
 
     def flagfile(self) -> str:
         return "".join(_as_flag(field.name, value) + "\n" for field, value in self._values())
@@ -83,6 +87,21 @@ class Run:
     def settings(self) -> dict[str, Any]:
         return self._stored()[0]
 
+    def backbone(self) -> str:
+        """The name of a finished embedder's network, as --backbone takes it."""
+        self.info().expect("embedder", self.path)
+        try:
+            with zipfile.ZipFile(self.model) as archive:
+                stored = json.loads(archive.read("config.json"))
+            names = {
+                "EdgeNet": "edge",
+                "MobileFaceNet": "mbf" if stored["config"].get("wide") else "mobilefacenet",
+                "IResNet": f"iresnet{stored['config'].get('depth')}",
+            }
+            return names[stored["class_name"]]
+        except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.model}: is damaged, or not a tfface model ({error})") from error
+
     def data_folders(self) -> list[Path]:
         """The folders or manifests that the run trained on, of those that are still there."""
         return [folder for folder in self._stored()[1] if folder.exists()]
@@ -93,7 +112,7 @@ class Run:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
             return
-        settings = self.settings()
+        settings = plan.defaults() | self.settings()
         if settings.get("kind") != plan.kind:
             raise InputError(f"{self.path}: holds a run of the {settings.get('kind')}; choose another --out")
         changes = [
@@ -122,6 +141,10 @@ class Run:
         except filelock.Timeout as error:
             raise InputError(f"{self.path}: another process is training in this folder") from error
         with held:
+            # Another process may have trained here since the first look.
+            self.check(plan)
+            if self.is_finished:
+                raise InputError(f"{self.path}: another process has just finished this run")
             for leftover in self.path.glob(".*.draft.*"):
                 leftover.unlink()
             folders = [str(folder.resolve()) for folder in plan.folders]

@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import faces, log_d
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.options import AugmenterOptions
-from tfface.training.loop import make_step
+from tfface.training.step import Stepper
 
 STYLES, PRIOR = np.random.default_rng(0).standard_normal((2, 3, 8), np.float32)
 X, U = faces(3)[:, 30:54, 30:54], faces(3, 3)[:, 50:74, 50:74] // 2

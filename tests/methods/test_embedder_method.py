@@ -10,7 +10,7 @@ from tfface.methods.base import RateSchedule
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models import Generator
 from tfface.options import EmbedderOptions
-from tfface.training.loop import make_step
+from tfface.training.step import Stepper
 
 OPTIONS = EmbedderOptions(backbone="edge", embedding_size=16, alignment_weight=0.3, consistency_weight=0.2)
 BATCH = {

@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import faces
 from tfface.methods.views import ViewMethod
 from tfface.options import ViewOptions
-from tfface.training.loop import make_step
+from tfface.training.step import Stepper
 
 BATCH = {
     "images": faces(3)[:, ::2, ::2],

@@ -17,6 +17,7 @@ from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOpt
 from tfface.quiet import start_tensorflow
 from tfface.runs import Run
 from tfface.runtime.images import read_face
+from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
 
 log = logging.getLogger(__name__)
@@ -84,8 +85,15 @@ def embedder_job(
     return checked(job)
 
 
+def _is_synchronized(job: Job) -> bool:
+    return not isinstance(job, AugmenterJob) and job.options.sync_batch_norm
+
+
 def checked(job: JobT) -> JobT:
-    """Raises what training would raise about the batch or the folder."""
+    """Raises what training would raise about the devices, the batch or the folder."""
+    if _is_synchronized(job) and (job.loop.accumulate > 1 or job.loop.xla == "on"):
+        raise InputError("--sync_batch_norm works with neither --accumulate nor --xla=on")
+    read_cluster()
     job.batches(job.loop.replicas or 1)
     job.run.check(job.plan())
     return job
@@ -98,17 +106,11 @@ def run_job(job: Job) -> None:
         return
     log.info("%s: %s", job.run.path, job.describe())
     start_tensorflow()
-    from tfface.training.augmenter import train_augmenter
-    from tfface.training.embedder import train_embedder
-    from tfface.training.views import train_views
+    from tfface.training.builds import build
+    from tfface.training.strategy import TensorFlowDevices
 
-    match job:
-        case AugmenterJob():
-            train_augmenter(job)
-        case EmbedderJob():
-            train_embedder(job)
-        case ViewJob():
-            train_views(job)
+    devices = TensorFlowDevices(job.loop, _is_synchronized(job))
+    devices.train(build(job, devices))
 
 
 def _parse(flags: Flags, arguments: Sequence[str], network: str, options: type[Options]) -> None:

@@ -1,7 +1,8 @@
-"""Training batches, as pure functions of (seed, step, replica).
+"""Training batches, as pure functions of (seed, step, part).
 
 Nothing is carried from one step to the next, so a resumed run sees exactly what it would have seen.
-Indices and noise are drawn for the whole step and then cut into each replica's part.
+Indices and noise are drawn for the whole step and then cut into parts: one for each replica, or
+with gradient accumulation one for each of its passes.
 """
 
 import collections
@@ -16,13 +17,14 @@ from tfface.data import transforms
 from tfface.data.faces import FaceSet
 from tfface.data.views import ViewSet
 from tfface.errors import InputError
-from tfface.options import NOISE_SIZE, STYLE_SIZE, AugmenterOptions, EmbedderOptions, ViewOptions
+from tfface.options import NOISE_SIZE, STYLE_SIZE, AugmenterOptions, ViewOptions
 
 Batch: TypeAlias = dict[str, np.ndarray]
 Batches: TypeAlias = Callable[[int, int], Batch]
 Transform: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_NOISE, _LABELED, _UNLABELED = range(3)
+# Independent streams of randomness.
+NOISE, LABELED, UNLABELED, RESTYLED, STYLES, CLASSES = range(6)
 _PAIR_CANDIDATES = 6
 
 
@@ -36,20 +38,20 @@ class Shuffle:
         )
 
     def take(self, step: int, size: int) -> np.ndarray:
-        places = (divmod(position, self._count) for position in range(step * size, (step + 1) * size))
-        return np.array([self._epoch(epoch)[offset] for epoch, offset in places])
+        epochs, offsets = np.divmod(np.arange(step * size, (step + 1) * size), self._count)
+        return np.concatenate([self._epoch(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)])
 
 
-class _Part:
-    """Makes one replica's share of each thing that a step draws."""
+class Part:
+    """Makes one part of each thing that a step draws."""
 
-    def __init__(self, seed: int, step: int, replica: int, replicas: int) -> None:
-        self._rng = np.random.default_rng([seed, _NOISE, step])
-        self._replica = replica
-        self._replicas = replicas
+    def __init__(self, seed: int, step: int, index: int, parts: int) -> None:
+        self._rng = np.random.default_rng([seed, NOISE, step])
+        self._index = index
+        self._parts = parts
 
     def mine(self, rows: np.ndarray) -> np.ndarray:
-        return np.split(rows, self._replicas)[self._replica]
+        return np.split(rows, self._parts)[self._index]
 
     def normal(self, count: int, size: int) -> np.ndarray:
         return self.mine(self._rng.standard_normal((count, size), np.float32))
@@ -58,93 +60,40 @@ class _Part:
         return self.mine(self._rng.random((count, size)))
 
     def transform(self, images: list[np.ndarray], transform: Transform) -> np.ndarray:
-        noise = self.uniform(len(images) * self._replicas, transforms.NOISE_SIZE)
+        noise = self.uniform(len(images) * self._parts, transforms.NOISE_SIZE)
         return np.stack([transform(image, row) for image, row in zip(images, noise, strict=True)])
 
-    def faces(self, faces: FaceSet, indices: np.ndarray, transform: Transform) -> tuple[np.ndarray, list[int]]:
-        loaded = [faces.read(index) for index in self.mine(indices)]
-        return self.transform([pixels for pixels, _ in loaded], transform), [index for _, index in loaded]
 
-
-def _each_replica(batch_size: int, parts: int, reason: str) -> int:
+def each_part(batch_size: int, parts: int, reason: str) -> int:
     if batch_size % parts:
         raise InputError(f"batch_size must be a multiple of {parts} ({reason}); got {batch_size}")
     return batch_size // parts
 
 
 class AugmenterBatches:
-    def __init__(
-        self, labeled: FaceSet, unlabeled: FaceSet, options: AugmenterOptions, seed: int, replicas: int
-    ) -> None:
-        self._seed, self._replicas = seed, replicas
-        self._count = replicas * _each_replica(options.batch_size, 2 * replicas, "two halves on each replica")
+    def __init__(self, labeled: FaceSet, unlabeled: FaceSet, options: AugmenterOptions, seed: int, parts: int) -> None:
+        self._seed, self._parts = seed, parts
+        self._count = parts * each_part(options.batch_size, 2 * parts, "two halves, times replicas, times accumulate")
         self._crop = functools.partial(transforms.random_crop, side=options.crop)
         self._sources = {
-            "labeled": (labeled, Shuffle(len(labeled), seed, _LABELED)),
-            "unlabeled": (unlabeled, Shuffle(len(unlabeled), seed, _UNLABELED)),
+            "labeled": (labeled, Shuffle(len(labeled), seed, LABELED)),
+            "unlabeled": (unlabeled, Shuffle(len(unlabeled), seed, UNLABELED)),
         }
 
-    def __call__(self, step: int, replica: int) -> Batch:
-        part = _Part(self._seed, step, replica, self._replicas)
+    def __call__(self, step: int, index: int) -> Batch:
+        part = Part(self._seed, step, index, self._parts)
         batch = {"styles": part.normal(self._count, STYLE_SIZE), "prior": part.normal(self._count, STYLE_SIZE)}
         for name, (faces, order) in self._sources.items():
-            batch[name], _ = part.faces(faces, order.take(step, self._count), self._crop)
-        return batch
-
-
-class EmbedderBatches:
-    def __init__(
-        self,
-        labeled: FaceSet,
-        unlabeled: FaceSet | None,
-        augments: bool,
-        options: EmbedderOptions,
-        seed: int,
-        replicas: int,
-    ) -> None:
-        self._labeled, self._unlabeled = labeled, unlabeled
-        self._seed, self._replicas = seed, replicas
-        self._perturbs = options.consistency_weight > 0
-        self._jitter = functools.partial(transforms.jitter, amount=options.jitter)
-        self._labeled_order = Shuffle(len(labeled), seed, _LABELED)
-        self._unlabeled_order = Shuffle(len(unlabeled or ()), seed, _UNLABELED)
-
-        # Shares become fixed counts on each replica, so that shapes are static. None rounds to nothing.
-        each = _each_replica(options.batch_size, replicas, "the number of replicas")
-        unlabeled_each = max(round(each * options.unlabeled_share), 1) if unlabeled else 0
-        augmented_each = max(round((each - unlabeled_each) * options.augmented_share), 1) if augments else 0
-        clean_each = each - unlabeled_each - augmented_each
-        if clean_each < 1:
-            raise InputError(
-                f"a replica's batch of {each} has no room for a labeled face that is not augmented; "
-                "raise batch_size, or lower unlabeled_share or augmented_share"
-            )
-        self._clean_count = clean_each * replicas
-        self._augmented_count = augmented_each * replicas
-        self._unlabeled_count = unlabeled_each * replicas
-
-    def __call__(self, step: int, replica: int) -> Batch:
-        part, batch = _Part(self._seed, step, replica, self._replicas), {}
-        indices = self._labeled_order.take(step, self._clean_count + self._augmented_count)
-        for name, chosen in zip(("clean", "augmented"), np.split(indices, [self._clean_count]), strict=True):
-            if len(chosen):
-                batch[name], read = part.faces(self._labeled, chosen, self._jitter)
-                batch[f"{name}_labels"] = self._labeled.labels[read]
-        if self._augmented_count:
-            batch["styles"] = part.normal(self._augmented_count, STYLE_SIZE)
-        if self._unlabeled:
-            chosen = self._unlabeled_order.take(step, self._unlabeled_count)
-            batch["unlabeled"], _ = part.faces(self._unlabeled, chosen, self._jitter)
-            if self._perturbs:
-                batch["perturbed"] = part.transform(list(batch["unlabeled"]), transforms.perturb)
+            chosen = part.mine(order.take(step, self._count))
+            batch[name] = part.transform([faces.read(face)[0] for face in chosen], self._crop)
         return batch
 
 
 class ViewBatches:
-    def __init__(self, data: ViewSet, options: ViewOptions, seed: int, replicas: int) -> None:
-        self._data, self._options, self._seed, self._replicas = data, options, seed, replicas
-        _each_replica(options.batch_size, replicas, "the number of replicas")
-        self._order = Shuffle(len(data.images), seed, _LABELED)
+    def __init__(self, data: ViewSet, options: ViewOptions, seed: int, parts: int) -> None:
+        self._data, self._options, self._seed, self._parts = data, options, seed, parts
+        each_part(options.batch_size, parts, "replicas times accumulate")
+        self._order = Shuffle(len(data.images), seed, LABELED)
         self._showing = collections.defaultdict(list)
         for index, key in enumerate(zip(data.images.labels.tolist(), data.views.tolist(), strict=True)):
             self._showing[key].append(index)
@@ -157,8 +106,8 @@ class ViewBatches:
         candidates = [pixels for pixels in map(self._data.images.try_read, chosen) if pixels is not None]
         return min(candidates, key=lambda pixels: cv2.norm(pixels, image, cv2.NORM_L1), default=None)
 
-    def __call__(self, step: int, replica: int) -> Batch:
-        part, data, count = (_Part(self._seed, step, replica, self._replicas), self._data, self._options.batch_size)
+    def __call__(self, step: int, index: int) -> Batch:
+        part, data, count = (Part(self._seed, step, index, self._parts), self._data, self._options.batch_size)
         images, read = zip(*map(data.images.read, part.mine(self._order.take(step, count))), strict=True)
         view_noise, pair_noise = part.uniform(count, 2).T
         changes = part.uniform(count, transforms.NOISE_SIZE)

@@ -1,6 +1,6 @@
 """Feeds batches to the replicas through tf.data."""
 
-from typing import Any
+import os
 
 import numpy as np
 import tensorflow as tf
@@ -8,19 +8,32 @@ import tensorflow as tf
 from tfface.data.batches import Batches
 from tfface.errors import InputError
 
+_MOST_THREADS = 8
+
 
 class Feed:
-    """Prepares the batches of steps `start` to `stop` in background threads, in order."""
+    """Prepares the batches of steps `start` to `stop` in background threads, in order.
 
-    def __init__(self, batches: Batches, strategy: tf.distribute.Strategy, start: int, stop: int) -> None:
+    A replica gets its `passes` batches stacked. A worker reads only its own replicas' faces.
+    """
+
+    def __init__(
+        self, batches: Batches, strategy: tf.distribute.Strategy, start: int, stop: int, passes: int = 1
+    ) -> None:
         #: TensorFlow wraps a worker's exception beyond recognition, so a user's error is kept here.
         self.failure: InputError | None = None
-        replicas = strategy.num_replicas_in_sync
-        example = batches(start, 0)
+        self._batches, self._steps, self._passes = batches, (start, stop), passes
+        self.iterator = iter(strategy.distribute_datasets_from_function(self._dataset))
+
+    def _dataset(self, context: tf.distribute.InputContext) -> tf.data.Dataset:
+        parts = self._passes * context.num_replicas_in_sync // context.num_input_pipelines
+        first = context.input_pipeline_id * parts
+        example = self._batches(self._steps[0], first)
 
         def make(position: np.ndarray) -> list[np.ndarray]:
+            step, part = divmod(int(position), parts)
             try:
-                batch = batches(*divmod(int(position), replicas))
+                batch = self._batches(step, first + part)
             except InputError as error:
                 self.failure = error
                 raise
@@ -34,9 +47,12 @@ class Feed:
                 for (name, array), tensor in zip(example.items(), tensors, strict=True)
             }
 
-        def dataset(_context: Any) -> tf.data.Dataset:
-            # Consecutive elements go to consecutive replicas.
-            positions = tf.data.Dataset.range(start * replicas, stop * replicas)
-            return positions.map(load, num_parallel_calls=tf.data.AUTOTUNE).prefetch(2 * replicas)
-
-        self.iterator = iter(strategy.distribute_datasets_from_function(dataset))
+        threads = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+        options = tf.data.Options()
+        # Threads of its own: a batch may run the augmenter, which needs the shared ones.
+        options.threading.private_threadpool_size = threads + 1
+        options.autotune.enabled = False
+        # Consecutive elements go to consecutive replicas.
+        positions = tf.data.Dataset.range(*(step * parts for step in self._steps))
+        loaded = positions.map(load, num_parallel_calls=threads).batch(self._passes, drop_remainder=True)
+        return loaded.prefetch(2 * parts // self._passes).with_options(options)

@@ -8,25 +8,39 @@ import numpy as np
 NOISE_SIZE = 10
 
 
-def _warp(pixels: np.ndarray, shift: np.ndarray, zoom: float = 1.0, radians: float = 0.0) -> np.ndarray:
-    side = len(pixels)
+def _affine(side: int, shift: np.ndarray, zoom: float, radians: float) -> np.ndarray:
     matrix = cv2.getRotationMatrix2D(((side - 1) / 2, (side - 1) / 2), math.degrees(radians), zoom)
     matrix[:, 2] += shift * side
-    return cv2.warpAffine(pixels, matrix, (side, side), borderMode=cv2.BORDER_REPLICATE)
+    return matrix
+
+
+def _warp(pixels: np.ndarray, shift: np.ndarray, zoom: float = 1.0, radians: float = 0.0) -> np.ndarray:
+    side = len(pixels)
+    return cv2.warpAffine(pixels, _affine(side, shift, zoom, radians), (side, side), borderMode=cv2.BORDER_REPLICATE)
 
 
 def mirror(pixels: np.ndarray, noise: float) -> np.ndarray:
     return cv2.flip(pixels, 1) if noise < 0.5 else pixels
 
 
+def _misalignment(noise: np.ndarray, amount: float) -> tuple[np.ndarray, float, float]:
+    signed = (2 * noise - 1) * amount
+    # A zoom or turn of 2 * amount moves the border, half a side from the centre, by `amount`.
+    return signed[1:3], math.exp(2 * signed[3]), 2 * signed[4]
+
+
 def jitter(pixels: np.ndarray, noise: np.ndarray, amount: float) -> np.ndarray:
     """Mirrors half of the faces, and imitates imperfect alignment."""
     pixels = mirror(pixels, noise[0])
-    if not amount:
-        return pixels
-    signed = (2 * noise - 1) * amount
-    # A zoom or turn of 2 * amount moves the border, half a side from the centre, by `amount`.
-    return _warp(pixels, signed[1:3], math.exp(2 * signed[3]), 2 * signed[4])
+    return _warp(pixels, *_misalignment(noise, amount)) if amount else pixels
+
+
+def jitter_matrix(side: int, noise: np.ndarray, amount: float) -> np.ndarray:
+    """`jitter` for `layers.warp` to do on the device: from an output pixel's (x, y, 1) to its source."""
+    matrix = cv2.invertAffineTransform(_affine(side, *_misalignment(noise, amount)))
+    if noise[0] < 0.5:
+        matrix[0] = (0, 0, side - 1) - matrix[0]
+    return matrix.astype(np.float32)
 
 
 def vary(pixels: np.ndarray, noise: np.ndarray, amount: float) -> np.ndarray:

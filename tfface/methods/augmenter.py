@@ -17,6 +17,8 @@ def _squared_error(first: Tensor, second: Tensor) -> Tensor:
 class AugmenterMethod:
     """A batch has `labeled` and `unlabeled` pixels, and draws from N(0, I) in `styles` and `prior`."""
 
+    frozen: tuple[keras.Layer, ...] = ()
+
     def __init__(self, options: AugmenterOptions) -> None:
         self.options = options
         self.generator = Generator(options.multi_mode, options.downsample)

@@ -5,7 +5,8 @@ from keras import ops
 
 from tfface.layers import MarginHead
 from tfface.layers.base import Tensor, unit_vectors
-from tfface.methods.base import Objective, RateSchedule, cross_entropy, log_loss
+from tfface.layers.warp import warp
+from tfface.methods.base import MomentumSGD, Objective, RateSchedule, cross_entropy, log_loss
 from tfface.models import Generator, VectorDiscriminator, build_backbone
 from tfface.options import EmbedderOptions
 
@@ -16,20 +17,24 @@ MOMENTUM = 0.9
 class EmbedderMethod:
     """A batch has `clean` pixels and their `clean_labels`, and may have:
 
-    - `augmented`, `augmented_labels` and `styles`: labeled faces for the frozen augmenter to restyle;
-    - `unlabeled`, and for consistency `perturbed`, the same faces changed by hand-written code.
+    - `augmented` and `augmented_labels`, with `styles` if the frozen augmenter has yet to restyle them;
+    - `unlabeled`, and for consistency `perturbed`, the same faces changed by hand-written code;
+    - `NAME_warps` for each of those pixels, if they have yet to be mirrored and jittered;
+    - `centres`, under Partial FC: the sampled class centres, which the labels then index.
     """
 
     def __init__(
         self, options: EmbedderOptions, classes: int, has_unlabeled: bool, augmenter: Generator | None = None
     ) -> None:
         self.options = options
+        self.classes = classes
         self.augmenter = augmenter
+        self.frozen: tuple[keras.Layer, ...] = () if augmenter is None else (augmenter,)
         self.backbone = build_backbone(options.backbone, options.embedding_size, options.sync_batch_norm)
-        self.head = MarginHead(classes, options.scale, options.margin, options.loss)
+        self.head = MarginHead(0 if options.class_share else classes, options.scale, options.margin, options.loss)
         self.head.build((None, options.embedding_size))
         self.schedule = RateSchedule(options.learning_rate, options.steps, options.rate_drops, options.warmup)
-        self.optimizer = keras.optimizers.SGD(self.schedule, momentum=MOMENTUM)
+        self.optimizer = MomentumSGD(self.schedule, momentum=MOMENTUM)
         self.objectives = {"embedder": Objective((self.backbone, self.head), self.optimizer, options.weight_decay)}
         if has_unlabeled and options.alignment_weight:
             self.discriminator = VectorDiscriminator(256)
@@ -39,8 +44,9 @@ class EmbedderMethod:
             )
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        features = self._embed(batch)
-        losses = {"identity": self._identity_loss(features, batch)}
+        embeddings = self._embed(batch)
+        features = {name: unit_vectors(part) for name, part in embeddings.items()}
+        losses = {"identity": self._identity_loss(embeddings, batch)}
         if "discriminator" in self.objectives:
             losses |= self._alignment_losses(features["clean"], features["unlabeled"])
         if "perturbed" in features:
@@ -56,26 +62,30 @@ class EmbedderMethod:
         return losses
 
     def _embed(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Unit embeddings of each part, from one pass, so that batch norm sees all domains at once."""
-        names: list[str] = [name for name in ("clean", "augmented", "unlabeled", "perturbed") if name in batch]
-        parts = {name: ops.cast(batch[name], "float32") for name in names}
-        if self.augmenter is not None and "augmented" in parts:
+        """Embeds all parts in one pass, so that batch norm sees all domains at once."""
+        parts = {}
+        for name in ("clean", "augmented", "unlabeled", "perturbed"):
+            if name in batch:
+                pixels = ops.cast(batch[name], "float32")
+                parts[name] = warp(pixels, batch[f"{name}_warps"]) if f"{name}_warps" in batch else pixels
+        if self.augmenter is not None and "styles" in batch:
             parts["augmented"] = ops.stop_gradient(self.augmenter([parts["augmented"], batch["styles"]]))
-        embeddings = unit_vectors(self.backbone(ops.concatenate(list(parts.values())), training=True))
+        embeddings = self.backbone(ops.concatenate(list(parts.values())), training=True)
         features, start = {}, 0
-        for name in names:
+        for name in parts:
             stop = start + batch[name].shape[0]
             features[name], start = embeddings[start:stop], stop
         return features
 
-    def _identity_loss(self, features: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
+    def _identity_loss(self, embeddings: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
         """Equation 1, over clean and augmented faces alike."""
-        names = [name for name in ("clean", "augmented") if name in features]
+        names = [name for name in ("clean", "augmented") if name in embeddings]
         labels = ops.concatenate([batch[f"{name}_labels"] for name in names])
         logits = self.head(
-            ops.concatenate([features[name] for name in names]),
+            ops.concatenate([embeddings[name] for name in names]),
             labels,
             margin_share=self.schedule.warmth(self.optimizer.iterations),
+            centres=batch.get("centres"),
         )
         return cross_entropy(logits, labels)
 

@@ -17,6 +17,8 @@ class ViewMethod:
     `has_pair`, which is 0 where the data has no such image.
     """
 
+    frozen: tuple[keras.Layer, ...] = ()
+
     def __init__(self, options: ViewOptions, identities: int, views: int) -> None:
         self.options = options
         self.identities = identities

@@ -33,8 +33,13 @@ def build_product(model: keras.Model) -> keras.Model:
     return model
 
 
+def _build(class_name: str, config: dict[str, object]) -> keras.Model:
+    arguments = {key: value for key, value in config.items() if isinstance(value, int)}
+    return build_product(_PRODUCTS[class_name](**arguments))
+
+
 def load_product(path: Path) -> keras.Model:
-    """Opens a run's model in float32, whatever it was trained in.
+    """Opens a run's model, under the current precision policy.
 
     `keras.saving.load_model` opens these files too, but builds any class that a file names. This
     builds only our own, from plain values.
@@ -42,12 +47,18 @@ def load_product(path: Path) -> keras.Model:
     try:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read("config.json"))
-        config = {key: value for key, value in stored["config"].items() if isinstance(value, int)}
-        model = build_product(_PRODUCTS[stored["class_name"]](**config))
+        model = _build(stored["class_name"], stored["config"])
         model.load_weights(path)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError) as error:
         raise InputError(f"{path}: is damaged, or not a tfface model ({str(error)[:200]})") from error
     return model
+
+
+def plain_copy(model: keras.Model) -> keras.Model:
+    """A backbone or generator in float32 on one device, whatever it was trained in and on."""
+    copy = _build(type(model).__name__, model.get_config())
+    copy.set_weights(model.get_weights())
+    return copy
 
 
 def save_product(model: keras.Model, path: Path) -> ModelInfo:

@@ -7,13 +7,12 @@ from tfface.data.faces import FaceSet
 from tfface.evaluation.plots import tile
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.models import Generator
-from tfface.models.storage import save_product
+from tfface.models.storage import plain_copy, save_product
 from tfface.options import STYLE_SIZE
 from tfface.runtime.images import to_uint8
+from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import AugmenterJob
-from tfface.training.loop import train
-from tfface.training.sheets import spread, write_sheet
-from tfface.training.strategy import make_strategy
+from tfface.training.sheets import spread
 from tfface.training.style_fit import fit_styles
 
 SHEET_FACES = 6
@@ -27,27 +26,24 @@ def draw_sheet(generator: keras.Model, labeled: FaceSet, unlabeled: FaceSet) -> 
     rows = []
     for face in spread(labeled, SHEET_FACES):
         copies = np.repeat(face[None], SHEET_STYLES, axis=0).astype(np.float32)
-        rows.append([face, *to_uint8(generator([copies, styles]).numpy())])
+        rows.append([face, *to_uint8(np.asarray(generator([copies, styles])))])
     return tile(np.array([*rows, spread(unlabeled, SHEET_STYLES + 1)]))
 
 
-def train_augmenter(job: AugmenterJob) -> None:
-    strategy = make_strategy(job.loop.replicas)
-    batches = job.batches(strategy.num_replicas_in_sync)
+def build_augmenter(job: AugmenterJob, devices: Devices) -> Training:
+    batches = job.batches(devices.replicas)
     keras.utils.set_random_seed(job.loop.seed)
-    with strategy.scope():
+    with devices.scope():
         method = AugmenterMethod(job.options)
 
     def product() -> Generator:
         if not (job.options.fit_styles and job.options.reconstructs):
-            return method.generator
+            return plain_copy(method.generator)
         clean, target = spread(job.labeled, FIT_FACES // 4), spread(job.unlabeled, FIT_FACES)
         return fit_styles(method.generator, method.style_encoder, clean, target)
 
-    def report(step: int) -> dict[str, float]:
-        write_sheet(job.run, step, draw_sheet(product(), job.labeled, job.unlabeled))
-        return {}
+    def report() -> Report:
+        return {"sheet": draw_sheet(product(), job.labeled, job.unlabeled)}
 
-    with job.run.claim(job.plan(), job.labeled.unreadable, job.unlabeled.unreadable):
-        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
-        job.run.finish(save_product(product(), job.run.model))
+    unreadable = (job.labeled.unreadable, job.unlabeled.unreadable)
+    return Training(job, method, batches, report, lambda: save_product(product(), job.run.model), unreadable)

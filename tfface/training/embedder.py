@@ -1,67 +1,108 @@
 """An embedder's run, from first weights to finished model."""
 
+import collections
 import dataclasses
+import itertools
 import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
 
+from tfface.data.faces import FaceSet
 from tfface.data.pairs import Pairs
-from tfface.evaluation.verification import measure_threshold, verify
+from tfface.evaluation.verification import measure_threshold, normalise, verify
 from tfface.methods.embedder import EmbedderMethod
-from tfface.models.storage import load_product, save_product
-from tfface.models.tracing import trace
+from tfface.models.storage import load_product, plain_copy, save_product
 from tfface.options import FACE_SIZE
+from tfface.progress import progress_bar
 from tfface.runtime.images import read_face
 from tfface.runtime.metadata import ModelInfo
+from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import EmbedderJob
-from tfface.training.loop import train
-from tfface.training.strategy import make_strategy
 
 log = logging.getLogger(__name__)
 
-VALIDATION_BATCH = 64
+INFERENCE_BATCH = 64
+FACES_A_CLASS_MEAN = 8
 
 
-class Validator:
-    """Scores a backbone on pairs as it trains. Faces are not mirrored, just as in `tfface compare`."""
-
-    def __init__(self, backbone: keras.Model, pairs: Pairs) -> None:
-        self._pairs = pairs
-        self._forward = trace(backbone)
-
-    def _embed(self) -> np.ndarray:
-        paths, embeddings = self._pairs.images, []
-        for start in range(0, len(paths), VALIDATION_BATCH):
-            faces = [read_face(path, FACE_SIZE) for path in paths[start : start + VALIDATION_BATCH]]
-            embeddings.append(self._forward(np.array(faces, np.float32)))
-        return np.concatenate(embeddings)
-
-    def report(self, _step: int) -> dict[str, float]:
-        pairs = self._pairs
-        return {"accuracy": verify(self._embed(), pairs.indices, pairs.same, pairs.folds).accuracy}
-
-    def add_threshold(self, info: ModelInfo, far: float) -> ModelInfo:
-        threshold = measure_threshold(self._embed(), self._pairs.labels, far)
-        if threshold is None:
-            log.warning("Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far)
-            return info
-        return dataclasses.replace(info, threshold=threshold, far=far)
+def _embed(forward: Callable[..., Any], faces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    faces = iter(faces)
+    while batch := list(itertools.islice(faces, INFERENCE_BATCH)):
+        yield from np.asarray(forward(np.array(batch, np.float32)))
 
 
-def train_embedder(job: EmbedderJob) -> None:
-    strategy = make_strategy(job.loop.replicas)
-    batches = job.batches(strategy.num_replicas_in_sync)
-    with strategy.scope():
-        augmenter = load_product(job.augmenter.model) if job.augmenter else None
+def _embed_pairs(forward: Callable[..., Any], pairs: Pairs) -> np.ndarray:
+    """Faces are not mirrored, just as in `tfface compare`."""
+    return np.array(list(_embed(forward, (read_face(image, FACE_SIZE) for image in pairs.images))))
+
+
+def class_means(forward: Callable[..., Any], faces: FaceSet, size: int) -> np.ndarray:
+    """Each person's mean direction under a model, from a few of their faces."""
+    order = np.argsort(faces.labels, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(faces.labels[order], faces.labels[order])
+    chosen = order[rank < FACES_A_CLASS_MEAN]
+    labels: collections.deque[int] = collections.deque()
+
+    def readable() -> Iterator[np.ndarray]:
+        for index in progress_bar("class means", len(chosen), "face", iterable=chosen, delay=1):
+            if (pixels := faces.try_read(index)) is not None:
+                labels.append(faces.labels[index])
+                yield pixels
+
+    # A person with no readable face still needs a direction.
+    sums = np.random.default_rng(0).standard_normal((len(faces.people), size), np.float32) * 1e-6
+    for embedding in _embed(forward, readable()):
+        sums[labels.popleft()] += normalise(embedding)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+def _with_threshold(info: ModelInfo, embeddings: np.ndarray, pairs: Pairs, far: float) -> ModelInfo:
+    threshold = measure_threshold(embeddings, pairs.labels, far)
+    if threshold is None:
+        log.warning("Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far)
+        return info
+    return dataclasses.replace(info, threshold=threshold, far=far)
+
+
+def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
+    options, pairs = job.options, job.validation
+    pooled = job.augmenter and options.reuse > 1
+    restyle = devices.forward(load_product(job.augmenter.model)) if job.augmenter and pooled else None
+    batches = job.batches(devices.replicas, devices.tuning.warps_on_device, restyle)
+    with devices.scope():
+        augmenter = load_product(job.augmenter.model) if job.augmenter and not pooled else None
         # After the augmenter, so that every row of an ablation starts from the same backbone.
         keras.utils.set_random_seed(job.loop.seed)
-        method = EmbedderMethod(job.options, len(job.labeled.people), bool(job.unlabeled), augmenter)
-    validator = Validator(method.backbone, job.validation) if job.validation else None
-    report = validator.report if validator else lambda _step: {}
+        method = EmbedderMethod(options, len(job.labeled.people), bool(job.unlabeled), augmenter)
+    forward = devices.forward(method.backbone)
 
-    faults = [faces.unreadable for faces in (job.labeled, job.unlabeled) if faces]
-    with job.run.claim(job.plan(), *faults):
-        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
-        info = save_product(method.backbone, job.run.model)
-        job.run.finish(validator.add_threshold(info, job.options.far) if validator else info)
+    def first_centres() -> np.ndarray:
+        if job.init:
+            # Random centres would call every embedding wrong, and the first steps would wreck the backbone.
+            return class_means(forward, job.labeled, options.embedding_size)
+        shape = (len(job.labeled.people), options.embedding_size)
+        return np.random.default_rng(job.loop.seed).standard_normal(shape, np.float32) * 0.01
+
+    if not job.run.checkpoint.exists():
+        if job.init:
+            method.backbone.set_weights(load_product(job.init.model).get_weights())
+        if not options.class_share:
+            method.head.centres.assign(first_centres())
+
+    def report() -> Report:
+        if pairs is None:
+            return {}
+        return {"accuracy": verify(_embed_pairs(forward, pairs), pairs.indices, pairs.same, pairs.folds).accuracy}
+
+    def finish() -> ModelInfo:
+        product = plain_copy(method.backbone)
+        info = save_product(product, job.run.model)
+        if pairs is None:
+            return info
+        return _with_threshold(info, _embed_pairs(devices.forward(product), pairs), pairs, options.far)
+
+    unreadable = tuple(faces.unreadable for faces in (job.labeled, job.unlabeled) if faces)
+    return Training(job, method, batches, report, finish, unreadable, first_centres if options.class_share else None)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tfface.data.batches import AugmenterBatches, EmbedderBatches, ViewBatches
+from tfface.data.batches import AugmenterBatches, ViewBatches
+from tfface.data.embedder_batches import EmbedderBatches, Restyle
 from tfface.data.faces import FaceSet
 from tfface.data.pairs import Pairs
 from tfface.data.views import ViewSet
@@ -24,7 +25,9 @@ class AugmenterJob:
         return RunPlan("augmenter", (self.options, self.loop), {**data}, (*self.labeled.roots, *self.unlabeled.roots))
 
     def batches(self, replicas: int) -> AugmenterBatches:
-        return AugmenterBatches(self.labeled, self.unlabeled, self.options, self.loop.seed, replicas)
+        return AugmenterBatches(
+            self.labeled, self.unlabeled, self.options, self.loop.seed, replicas * self.loop.accumulate
+        )
 
     def describe(self) -> str:
         return f"an augmenter, from {len(self.labeled):,} labeled to {len(self.unlabeled):,} unlabeled faces"
@@ -40,12 +43,15 @@ class EmbedderJob:
     unlabeled: FaceSet | None = None
     augmenter: Run | None = None
     validation: Pairs | None = None
+    #: The run whose backbone is fine-tuned.
+    init: Run | None = None
 
     def plan(self) -> RunPlan:
         data = {
             "labeled": self.labeled.fingerprint(),
             "unlabeled": self.unlabeled.fingerprint() if self.unlabeled else None,
             "validation": self.validation.fingerprint() if self.validation else None,
+            "init": self.init.info().model_id if self.init else None,
         }
         # A pipeline checks this plan before its augmenter exists.
         if self.augmenter is None or self.augmenter.is_finished:
@@ -57,9 +63,11 @@ class EmbedderJob:
             (*self.labeled.roots, *(self.unlabeled.roots if self.unlabeled else ())),
         )
 
-    def batches(self, replicas: int) -> EmbedderBatches:
-        augments = self.augmenter is not None
-        return EmbedderBatches(self.labeled, self.unlabeled, augments, self.options, self.loop.seed, replicas)
+    def batches(self, replicas: int, on_device: bool = False, restyle: Restyle | None = None) -> EmbedderBatches:
+        augments = self.augmenter is not None or self.options.handwritten
+        return EmbedderBatches(
+            self.labeled, self.unlabeled, augments, self.options, self.loop, replicas, on_device, restyle
+        )
 
     def describe(self) -> str:
         """Names the method as the paper's Table 1 does."""
@@ -67,11 +75,13 @@ class EmbedderJob:
             "DA": self.unlabeled and self.options.alignment_weight,
             "CR": self.unlabeled and self.options.consistency_weight,
             "AN": self.augmenter,
+            "hand-written perturbation": self.options.handwritten,
         }
         method = " + ".join(name for name, used in parts.items() if used) or "supervised"
         faces = f"{len(self.labeled):,} faces of {len(self.labeled.people):,} people"
         unlabeled = f", and {len(self.unlabeled):,} unlabeled" if self.unlabeled else ""
-        return f"{self.options.backbone}, {method}, on {faces}{unlabeled}"
+        start = f" from {self.init.path}" if self.init else ""
+        return f"{self.options.backbone}{start}, {method}, on {faces}{unlabeled}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +96,7 @@ class ViewJob:
         return RunPlan("view generator", (self.options, self.loop), {"data": images.fingerprint()}, (*images.roots,))
 
     def batches(self, replicas: int) -> ViewBatches:
-        return ViewBatches(self.data, self.options, self.loop.seed, replicas)
+        return ViewBatches(self.data, self.options, self.loop.seed, replicas * self.loop.accumulate)
 
     def describe(self) -> str:
         parts = [name for name, used in (("CNC", self.options.cnc), ("AIM", self.options.aim)) if used]

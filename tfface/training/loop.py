@@ -5,20 +5,23 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from tfface.data.batches import Batches
 from tfface.data.dataset import Feed
 from tfface.errors import InputError
-from tfface.methods.base import Method
-from tfface.options import LoopOptions
+from tfface.methods.embedder import EmbedderMethod
 from tfface.progress import progress_bar
 from tfface.runs import Run
-from tfface.training.checkpoints import restore_checkpoint, save_checkpoint
+from tfface.training.checkpoints import State, restore_checkpoint, save_checkpoint, snapshot, state_of
+from tfface.training.devices import Report, Training
+from tfface.training.partial_fc import SampledCentres
+from tfface.training.sheets import write_sheet
+from tfface.training.step import Stepper, Tensors
+from tfface.training.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -26,34 +29,12 @@ log = logging.getLogger(__name__)
 LOG_EVERY = 20
 
 
-def make_step(method: Method, strategy: tf.distribute.Strategy) -> Callable[[Any, int], dict[str, tf.Tensor]]:
-    """Returns a function of (iterator, steps done) that trains on the next batch, and gives the mean losses."""
-    share = 1 / strategy.num_replicas_in_sync
+class Workers(Protocol):
+    strategy: tf.distribute.Strategy
+    tuning: Tuning
+    is_writer: bool
 
-    @tf.autograph.experimental.do_not_convert
-    def replica_step(due: tuple[str, ...], batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        with tf.GradientTape(persistent=True) as tape:
-            losses = method.losses(batch)
-        # All gradients come before any update, so that every network sees the same opponents.
-        gradients = {name: tape.gradient(losses[name], method.objectives[name].variables) for name in due}
-        for name, updates in gradients.items():
-            objective = method.objectives[name]
-            variables = objective.variables
-            if objective.weight_decay:
-                updates = [g + objective.weight_decay * v for g, v in zip(updates, variables, strict=True)]
-            # The optimizer sums over replicas.
-            objective.optimizer.apply(updates if share == 1 else [g * share for g in updates], variables)
-        return losses
-
-    # One graph for each set of objectives: replicas cannot synchronise inside a branch.
-    @tf.function(autograph=False)
-    def step(due: tuple[str, ...], batches: Any) -> dict[str, tf.Tensor]:
-        losses = strategy.run(replica_step, (due, next(batches)))
-        return {name: strategy.reduce("MEAN", loss, axis=None) for name, loss in losses.items()}
-
-    return lambda batches, done: step(
-        tuple(name for name, objective in method.objectives.items() if done % objective.every == 0), batches
-    )
+    def exchange(self, values: Sequence[int]) -> np.ndarray: ...
 
 
 @contextlib.contextmanager
@@ -69,68 +50,92 @@ def _stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _mean_losses(recent: list[dict[str, tf.Tensor]]) -> dict[str, float]:
-    means = {name: float(np.mean([losses[name] for losses in recent])) for name in recent[0]}
+def _log_losses(sums: list[Tensors], steps: int, step: int) -> dict[str, float]:
+    means = {name: float(np.sum([losses[name] for losses in sums])) / steps for name in sums[0]}
     if not np.isfinite(list(means.values())).all():
         raise FloatingPointError("a loss")
+    for name, value in means.items():
+        tf.summary.scalar(f"loss/{name}", value, step)
     return means
 
 
-def train(
-    method: Method,
-    batches: Batches,
-    steps: int,
-    *,
-    strategy: tf.distribute.Strategy,
-    run: Run,
-    options: LoopOptions,
-    report: Callable[[int], dict[str, float]],
-) -> None:
-    """Trains `method`, built in the strategy's scope, from the run's checkpoint up to `steps`.
+def _log_report(run: Run, figures: Report, step: int) -> Report:
+    if (sheet := figures.pop("sheet", None)) is not None:
+        write_sheet(run, step, sheet)
+        tf.summary.image("sheet", sheet[None], step)
+    for name, value in figures.items():
+        tf.summary.scalar(f"validation/{name}", value, step)
+    return figures
 
-    `report(step)` is called `options.reports` times. It may write summaries, and returns figures to log.
-    """
-    done = restore_checkpoint(run.checkpoint, method) if run.checkpoint.exists() else 0
-    if done:
-        log.info("Resuming %s at step %d of %d", run.path, done, steps)
-    feed, train_step = Feed(batches, strategy, done, steps), make_step(method, strategy)
-    main_loss = next(iter(method.objectives))
+
+def prepare(training: Training, workers: Workers) -> tuple[Stepper, State, int]:
+    """Returns the step, all that it changes, and the steps that the run's checkpoint has done."""
+    method, run, centres = training.method, training.job.run, None
+    state = state_of(method)
+    if training.centres:
+        assert isinstance(method, EmbedderMethod)
+        shape = (method.classes, method.options.embedding_size)
+        centres = SampledCentres(workers.strategy, shape, method.objectives["embedder"])
+        state |= {"centres/values": centres.values, "centres/velocity": centres.velocity}
+        if not run.checkpoint.exists():
+            centres.values.assign(training.centres())
+    done = restore_checkpoint(run.checkpoint, state) if run.checkpoint.exists() else 0
+    return Stepper(method, workers.strategy, workers.tuning, centres), state, done
+
+
+def train(training: Training, workers: Workers) -> None:
+    """Trains from the run's checkpoint to its last step."""
+    run, options, steps = training.job.run, training.job.loop, training.job.options.steps
+    stepper, state, step = prepare(training, workers)
+    if len(np.unique(workers.exchange([step]))) > 1:
+        raise InputError(f"{run.checkpoint}: differs between the workers, which must share --out")
+    if step:
+        log.info("Resuming %s at step %d of %d", run.path, step, steps)
+    feed = Feed(training.batches, workers.strategy, step, steps, workers.tuning.accumulate)
+    main_loss = next(iter(training.method.objectives))
     report_every = -(-steps // options.reports)
-    recent, figures, saved_at = [], {}, time.monotonic()
+    sums, logged, figures, saved_at = [], step, {}, time.monotonic()
+    writer = tf.summary.create_file_writer(str(run.logs)) if workers.is_writer else tf.summary.create_noop_writer()
 
     with (
-        contextlib.closing(tf.summary.create_file_writer(str(run.logs))) as writer,
+        contextlib.closing(writer),
         writer.as_default(),
-        progress_bar(main_loss, steps, "step", initial=done) as bar,
+        progress_bar(main_loss, steps, "step", initial=step) as bar,
         _stop_requests() as stop_requested,
     ):
         try:
-            for step in range(done + 1, steps + 1):
-                recent.append(train_step(feed.iterator, step - 1))
-                stopping = stop_requested.is_set()
+            while step < steps:
+                count = min(workers.tuning.steps_per_call, report_every - step % report_every, steps - step)
+                sums += stepper(feed.iterator, step, count)
+                step += count
+                # A signal or a clock on any worker decides for all, as saving takes them all.
+                wishes = [stop_requested.is_set(), time.monotonic() - saved_at >= options.checkpoint_seconds]
+                stopping, overdue = workers.exchange(wishes).any(axis=0)
                 reporting = step % report_every == 0 or step == steps
-                saving = stopping or step == steps or time.monotonic() - saved_at >= options.checkpoint_seconds
+                saving = stopping or overdue or step == steps
 
-                if reporting or saving or len(recent) == LOG_EVERY:
-                    losses, recent = _mean_losses(recent), []
-                    for name, value in losses.items():
-                        tf.summary.scalar(f"loss/{name}", value, step)
-                    if reporting:
-                        figures = report(step)
-                        for name, value in figures.items():
-                            tf.summary.scalar(f"validation/{name}", value, step)
+                if reporting or saving or step - logged >= LOG_EVERY:
+                    losses, sums, logged = _log_losses(sums, step - logged, step), [], step
+                    if reporting and workers.is_writer:
+                        figures = _log_report(run, training.report(), step)
                     bar.set_postfix({"loss": losses[main_loss], **figures}, refresh=False)
                 if saving:
-                    save_checkpoint(run.checkpoint, method, step)
+                    arrays = snapshot(state)
+                    if workers.is_writer:
+                        save_checkpoint(run.checkpoint, arrays, step)
+                    del arrays
                     saved_at = time.monotonic()
-                bar.update()
+                bar.update(count)
                 if stopping:
+                    # A worker that left now would take the writer down in the middle of its save.
+                    workers.exchange([0])
                     log.info("Saved step %d. Run the same command again to resume", step)
                     raise KeyboardInterrupt
         except FloatingPointError as error:
+            other = " or --precision=fp32" if workers.tuning.precision != "fp32" else ""
             raise InputError(
                 f"{run.path}: {error} stopped being finite by step {step}, and was not saved. "
-                "Try a lower learning_rate, with a new --out"
+                f"Try a lower learning_rate with a new --out{other}"
             ) from error
         except tf.errors.OpError as error:
             raise feed.failure or error from None

@@ -1,7 +1,6 @@
 """The sample sheets that generators draw as they train."""
 
 import numpy as np
-import tensorflow as tf
 
 from tfface.data.faces import FaceSet
 from tfface.runs import Run
@@ -15,4 +14,3 @@ def spread(faces: FaceSet, count: int) -> np.ndarray:
 
 def write_sheet(run: Run, step: int, sheet: np.ndarray) -> None:
     write_image(run.sheets / f"step-{step:07d}.png", sheet)
-    tf.summary.image("sheet", sheet[None], step)

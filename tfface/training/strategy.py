@@ -1,15 +1,29 @@
-"""Chooses the devices."""
+"""TensorFlow's devices: one machine under MirroredStrategy, or several under MultiWorkerMirroredStrategy."""
 
+import contextlib
+import functools
+import hashlib
+import json
 import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from tfface.errors import InputError
+from tfface.models.tracing import trace
+from tfface.options import LoopOptions
+from tfface.training import loop
+from tfface.training.cluster import read_cluster
+from tfface.training.devices import Training
+from tfface.training.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
 
-def make_strategy(replicas: int) -> tf.distribute.MirroredStrategy:
+def _mirrored(replicas: int) -> tf.distribute.Strategy:
     """All GPUs, or the first `replicas` of them. Without one, the CPU, split in `replicas` for rehearsals."""
     gpus = tf.config.list_physical_devices("GPU")
     kind, count = ("GPU", replicas or len(gpus)) if gpus else ("CPU", replicas or 1)
@@ -19,7 +33,73 @@ def make_strategy(replicas: int) -> tf.distribute.MirroredStrategy:
     devices = [device.name for device in tf.config.list_logical_devices(kind)]
     if count > len(devices):
         raise InputError(f"replicas is {count}, but there are only {len(devices)} {kind}s")
-    log.info("Training on %d %s replica(s)", count, kind)
     # The default reduction, NCCL, is for GPUs only.
     reduction = None if gpus else tf.distribute.ReductionToOneDevice()
     return tf.distribute.MirroredStrategy(devices[:count], reduction)
+
+
+@functools.cache  # a process joins its cluster once, and a pipeline trains twice
+def _multi_worker() -> tf.distribute.Strategy:
+    log.info("Waiting for all %d workers of TF_CONFIG", read_cluster().size)
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def _oldest_gpu() -> float | None:
+    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return min((found.get("compute_capability", (0,))[0] for found in details), default=None)
+
+
+class TensorFlowDevices:
+    def __init__(self, options: LoopOptions, synchronized: bool = False) -> None:
+        self._cluster = cluster = read_cluster()
+        self.is_writer = cluster.is_writer
+        self.strategy = _multi_worker() if cluster.size > 1 else _mirrored(options.replicas)
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        if options.replicas not in (0, self.replicas):
+            raise InputError(f"replicas is {options.replicas}, but TF_CONFIG's workers have {self.replicas} devices")
+        capability = _oldest_gpu()
+        self.tuning = Tuning.choose(options, capability, synchronized)
+        kind = "CPU" if capability is None else "GPU"
+        log.info("Training on %d %s replica(s), in %s", self.replicas, kind, self.tuning.describe())
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        with self.strategy.scope(), self.tuning.policy():
+            yield
+
+    def forward(self, model: keras.Model) -> Callable[..., Any]:
+        return trace(model)
+
+    def exchange(self, values: Sequence[int]) -> np.ndarray:
+        """Waits for every worker, and returns their values in rows, the writer's first."""
+        if self._cluster.size == 1:
+            return np.array([values])
+        mine = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([values], tf.int64))
+        return self.strategy.gather(mine, axis=0).numpy()
+
+    def train(self, training: Training) -> None:
+        run, plan = training.job.run, training.job.plan()
+        digest = hashlib.sha256(json.dumps([plan.settings(), repr(self.tuning)]).encode()).digest()
+        try:
+            if len(np.unique(self.exchange([int.from_bytes(digest[:7]), run.checkpoint.exists()]), axis=0)) > 1:
+                raise InputError(
+                    f"{run.path}: all workers need the same flags, data and kind of GPU, and to share --out"
+                )
+            with run.claim(plan, *training.unreadable) if self.is_writer else contextlib.nullcontext():
+                loop.train(training, self)
+                if self.is_writer:
+                    run.finish(training.finish())
+            # The others may need the finished run next.
+            self.exchange([0])
+        except tf.errors.ResourceExhaustedError as error:
+            raise InputError(
+                f"{run.path}: the device ran out of memory; try --accumulate={2 * self.tuning.accumulate}"
+            ) from error
+        except tf.errors.OpError as error:
+            if self._cluster.size == 1:
+                raise
+            log.debug("%s", error.message)
+            raise InputError(
+                f"{run.path}: lost another worker ({error.message.strip().splitlines()[-1][:200]}). "
+                "Start all of them again to resume"
+            ) from error

@@ -16,7 +16,9 @@ _BATCH = 25
 
 def fit_styles(generator: Generator, encoder: keras.Model, clean: np.ndarray, target: np.ndarray) -> Generator:
     """Returns a copy on which N(0, I) gives the `target` faces' spread of codes, and of blur."""
-    codes = np.concatenate([encoder(batch) for batch in np.split(target, range(_BATCH, len(target), _BATCH))])
+    codes = np.concatenate([encoder(batch) for batch in np.split(target, range(_BATCH, len(target), _BATCH))]).astype(
+        np.float32
+    )
     fitted = Generator(generator.multi_mode, generator.downsample, blurs=True)
     fitted([target[:1], codes[:1]])
     for source, copy in zip(generator.trainable_weights, fitted.trainable_weights, strict=True):

@@ -6,28 +6,27 @@ import keras
 
 from tfface.evaluation.views import view_grid
 from tfface.methods.views import ViewMethod
-from tfface.models.storage import save_product
-from tfface.models.tracing import trace
+from tfface.models.storage import plain_copy, save_product
+from tfface.runtime.metadata import ModelInfo
+from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import ViewJob
-from tfface.training.loop import train
-from tfface.training.sheets import spread, write_sheet
-from tfface.training.strategy import make_strategy
+from tfface.training.sheets import spread
 
 SHEET_IMAGES = 6
 
 
-def train_views(job: ViewJob) -> None:
-    strategy, data = make_strategy(job.loop.replicas), job.data
-    batches = job.batches(strategy.num_replicas_in_sync)
+def build_views(job: ViewJob, devices: Devices) -> Training:
+    data, batches = job.data, job.batches(devices.replicas)
     keras.utils.set_random_seed(job.loop.seed)
-    with strategy.scope():
+    with devices.scope():
         method = ViewMethod(job.options, len(data.images.people), len(data.view_names))
-    forward = trace(method.generator)
+    forward = devices.forward(method.generator)
 
-    def report(step: int) -> dict[str, float]:
-        write_sheet(job.run, step, view_grid(forward, spread(data.images, SHEET_IMAGES), len(data.view_names)))
-        return {}
+    def report() -> Report:
+        return {"sheet": view_grid(forward, spread(data.images, SHEET_IMAGES), len(data.view_names))}
 
-    with job.run.claim(job.plan(), data.images.unreadable):
-        train(method, batches, job.options.steps, strategy=strategy, run=job.run, options=job.loop, report=report)
-        job.run.finish(dataclasses.replace(save_product(method.generator, job.run.model), views=list(data.view_names)))
+    def finish() -> ModelInfo:
+        info = save_product(plain_copy(method.generator), job.run.model)
+        return dataclasses.replace(info, views=list(data.view_names))
+
+    return Training(job, method, batches, report, finish, (data.images.unreadable,))

@@ -1,0 +1,49 @@
+"""What a run needs from the devices that train it. Nothing here imports TensorFlow."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import keras
+import numpy as np
+
+from tfface.data.batches import Batches
+from tfface.methods.base import Method
+from tfface.runtime.metadata import ModelInfo
+from tfface.training.jobs import Job
+from tfface.training.tuning import Tuning
+
+#: Figures to log, and under "sheet" a picture.
+Report: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Training:
+    """A job, built and ready to train."""
+
+    job: Job
+    method: Method
+    batches: Batches
+    #: Called `reports` times, by the worker that writes.
+    report: Callable[[], Report]
+    #: Writes the finished model, and describes it.
+    finish: Callable[[], ModelInfo]
+    #: Each face set's record of the files that it could not read.
+    unreadable: tuple[dict[str, str], ...]
+    #: Under Partial FC, gives the first class centres.
+    centres: Callable[[], np.ndarray] | None = None
+
+
+class Devices(Protocol):
+    replicas: int
+    tuning: Tuning
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Networks made in the block live on these devices, in their precision."""
+
+    def forward(self, model: keras.Model) -> Callable[..., Any]:
+        """A backbone's or generator's inference, with its weights as they are at each call."""
+
+    def train(self, training: Training) -> None:
+        """Trains to the end, and finishes the run."""
