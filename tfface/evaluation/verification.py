@@ -15,9 +15,9 @@ _DISTANCE_THRESHOLDS = np.arange(0, 4, 0.01)
 _MOST_IMAGES_FOR_THRESHOLD = 5000
 
 
-def normalise(embeddings: np.ndarray) -> np.ndarray:
-    """Unit rows in float64. A row of zeros stays zero."""
-    wide = np.asarray(embeddings, np.float64)
+def normalise(embeddings: np.ndarray, dtype: type[np.floating] = np.float64) -> np.ndarray:
+    """Unit rows. A row of zeros stays zero."""
+    wide = np.asarray(embeddings, dtype)
     return wide / np.maximum(np.linalg.norm(wide, axis=-1, keepdims=True), 1e-30)
 
 
@@ -39,9 +39,14 @@ def fold_accuracies(distances: np.ndarray, same: np.ndarray, folds: int) -> np.n
     return np.array(correct)[np.arange(folds), best] / sizes
 
 
+def allowed_errors(trials: int, rate: float) -> int:
+    """floor(trials x rate), as if `rate` had not been rounded to binary."""
+    return math.floor(rate * trials + 1e-9)
+
+
 def threshold_at_far(impostor: np.ndarray, far: float) -> float | None:
     """The lowest score that at most `far` of the impostors exceed, or None if they are too few to tell."""
-    allowed = math.floor(far * len(impostor) + 1e-9)
+    allowed = allowed_errors(len(impostor), far)
     if not 1 <= allowed < len(impostor):
         return None
     return float(np.partition(impostor, -allowed - 1)[-allowed - 1])
