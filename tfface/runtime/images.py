@@ -1,7 +1,9 @@
-"""The one reader of face crops. Training, evaluation and devices all get their pixels here."""
+"""The one reader of images. Training, evaluation and devices all get their pixels here."""
 
+import contextlib
 import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -48,7 +50,7 @@ def _check_shape(name: object, width: int, height: int) -> None:
     if max(width, height) > MAX_ASPECT * min(width, height):
         raise InputError(
             f"{name}: is {width}x{height}, too far from square for a face crop; "
-            "align the photo first (docs/data.md, Alignment)"
+            "align the photo first, with `tfface align` or --align"
         )
 
 
@@ -61,19 +63,30 @@ def _square_around(path: Source, box: Box) -> Box:
     return left, top, left + side, top + side
 
 
-def _decode(path: Source, box: Box | None) -> np.ndarray:
-    with Image.open(io.BytesIO(path.data) if isinstance(path, Encoded) else path, formats=_PILLOW_FORMATS) as whole:
-        (_check_size if box else _check_shape)(path, *whole.size)
-        ImageOps.exif_transpose(whole, in_place=True)
-        image = whole.crop(_square_around(path, box)) if box else whole
-        if image.mode.startswith("I"):
-            # Pillow would clip 16-bit grey at 255. It keeps the high byte of 16-bit colour, so do the same.
-            grey = (np.asarray(image) >> 8).astype(np.uint8)
-            return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
-        if image.mode == "F":
-            raise InputError(f"{path}: holds floating-point pixels; save it as {FORMAT_NAMES}")
-        image.info.pop("transparency", None)
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+@contextlib.contextmanager
+def _opened(path: Source) -> Iterator[Image.Image]:
+    """Yields the image with only its header read. Whatever goes wrong in the block names the file and the cause."""
+    try:
+        with Image.open(io.BytesIO(path.data) if isinstance(path, Encoded) else path, formats=_PILLOW_FORMATS) as image:
+            _check_size(path, *image.size)
+            yield image
+    except InputError:
+        raise
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path}: is empty, damaged, or not {FORMAT_NAMES}") from error
+    except Exception as error:  # Pillow meets damaged data, such as bad EXIF, with errors of every type
+        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
+
+
+def _rgb(path: Source, image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255. It keeps the high byte of 16-bit colour, so do the same.
+        grey = (np.asarray(image) >> 8).astype(np.uint8)
+        return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    if image.mode == "F":
+        raise InputError(f"{path}: holds floating-point pixels; save it as {FORMAT_NAMES}")
+    image.info.pop("transparency", None)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
@@ -88,14 +101,18 @@ def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
 
     With a `box`, the file may have any shape: the square around the box is cut out, padded with black.
     """
-    try:
-        return _resize(_decode(path, box), size)
-    except InputError:
-        raise
-    except UnidentifiedImageError as error:
-        raise InputError(f"{path}: is empty, damaged, or not {FORMAT_NAMES}") from error
-    except Exception as error:  # Pillow meets damaged data, such as bad EXIF, with errors of every type
-        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
+    with _opened(path) as image:
+        if not box:
+            _check_shape(path, *image.size)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _resize(_rgb(path, image.crop(_square_around(path, box)) if box else image), size)
+
+
+def read_photo(path: Source) -> np.ndarray:
+    """Returns an image of any shape, upright, as (height, width, 3) RGB uint8, or raises InputError."""
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(path, image)
 
 
 def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:

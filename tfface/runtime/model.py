@@ -13,9 +13,9 @@ import numpy as np
 from tfface.errors import InputError
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.images import as_face
+from tfface.runtime.images import Encoded, Source, as_face
 
-Image: TypeAlias = np.ndarray | str | os.PathLike[str]
+Image: TypeAlias = np.ndarray | Source
 Images: TypeAlias = Image | Iterable[Image]
 Result: TypeAlias = np.ndarray | InputError
 Run: TypeAlias = Callable[[list[np.ndarray]], np.ndarray]
@@ -34,7 +34,7 @@ def default_threads() -> int:
 
 def each_image(images: Any) -> Iterable[Image]:
     """One path or one array stands for a batch of one. Arrays are copied, as a camera may refill its buffer."""
-    single = isinstance(images, str | os.PathLike) or (
+    single = isinstance(images, str | os.PathLike | Encoded) or (
         isinstance(images, np.ndarray) and images.dtype.kind in "uifb" and images.ndim in (2, 3)
     )
     return (image.copy() if isinstance(image, np.ndarray) else image for image in ([images] if single else images))
