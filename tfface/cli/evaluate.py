@@ -9,7 +9,7 @@ import numpy as np
 
 from tfface.cli.common import check_output, declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.data.pairs import Pairs, read_pairs, read_pairs_in_folder
+from tfface.data.pairs import Pairs, load_pairs, read_pairs
 from tfface.errors import InputError
 from tfface.evaluation.plots import plot_roc
 from tfface.evaluation.verification import verify
@@ -42,18 +42,18 @@ def score_pairs(embeddings: np.ndarray, pairs: Pairs, out: Path | None) -> str:
 
 def pairs(arguments: Sequence[str]) -> None:
     flags = Flags(
-        "tfface evaluate pairs (--model=MODEL --images=DIR | --embeddings=FILE.npz) --pairs=FILE [--out=DIR]",
-        "Scores verification on pairs in LFW's format, as InsightFace does.",
+        "tfface evaluate pairs (--model=MODEL [--images=DIR] | --embeddings=FILE.npz) --pairs=PATH [--out=DIR]",
+        "Scores verification on pairs of faces, as InsightFace does.",
     )
     declare_model(flags, required=False)
-    flags.path("images", "The folder of the faces that --pairs names.")
+    flags.path("images", "The folder of the faces that --pairs names. A .bin holds its own.")
     flags.path("embeddings", "Embeddings to score, in place of a model.")
-    flags.path("pairs", "The pairs.", required=True)
+    flags.path("pairs", "LFW's pairs.txt, a .bin, CFP's Split/FF or Split/FP folder, or a CSV.", required=True)
     flags.path("out", "A folder for metrics.json and roc.png.")
     flags.value("mirror", True, "With --model, add the embedding of each face's mirror image.")
     flags.parse(arguments)
-    if not (bool(flags.model) == bool(flags.images) != bool(flags.embeddings)):
-        raise InputError("give either --model and --images, or --embeddings")
+    if bool(flags.model) == bool(flags.embeddings) or (flags.embeddings and flags.images):
+        raise InputError("give either --model, with --images if the pairs need them, or --embeddings")
     if flags.out:
         check_output(flags.out)
 
@@ -63,6 +63,6 @@ def pairs(arguments: Sequence[str]) -> None:
         row_of = {path: row for row, path in enumerate(stored.paths)}
         embeddings = stored.embeddings[[row_of[path] for path in protocol.images]]
     else:
-        protocol = read_pairs_in_folder(flags.pairs, flags.images)
+        protocol = load_pairs(flags.pairs, flags.images)
         embeddings = embed_pairs(open_model(Embedder, flags.model, flags.threads), protocol, flags.mirror)
     print(score_pairs(embeddings, protocol, flags.out))

@@ -1,5 +1,8 @@
-"""Pairs of faces to verify."""
+"""Pairs of faces to verify, from any protocol."""
 
+import collections
+import dataclasses
+import hashlib
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -9,94 +12,126 @@ from pathlib import Path
 import numpy as np
 
 from tfface.data.faces import digest_files
-from tfface.data.folders import list_images
-from tfface.data.tables import SEPARATORS, split_line
+from tfface.data.folders import check_folder, list_images
+from tfface.data.pair_bins import read_bin
+from tfface.data.pair_lists import CFP_DEPTH, DEFAULT_FOLDS, PairList, read_pair_list
 from tfface.errors import InputError, first_few
-from tfface.files import read_lines
+from tfface.evaluation.verification import cosines, normalise
+from tfface.runtime.images import Encoded
 
-DEFAULT_FOLDS = 10
+_MOST_IMAGES_TO_CROSS = 5000
+_PAIRS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """`indices` is (pairs, 2), into `images` and `people`. The folds are contiguous runs of pairs."""
+    """`indices` is (pairs, 2), into `images` and `people`. The folds are contiguous runs of pairs.
 
-    images: list[str]
+    Where a protocol names nobody, `people` is empty, and `verdicts` says which pairs are of one person.
+    """
+
+    images: Sequence[str | Encoded]
     people: list[str]
     indices: np.ndarray
     folds: int
+    verdicts: np.ndarray | None = None
 
     @property
     def labels(self) -> np.ndarray:
-        """A number for each image's person."""
+        """A number for each of `people`."""
         return np.unique(self.people, return_inverse=True)[1]
 
     @property
     def same(self) -> np.ndarray:
+        if self.verdicts is not None:
+            return self.verdicts
         first, second = self.labels[self.indices.T]
         return first == second
 
+    def impostor_cosines(self, embeddings: np.ndarray) -> np.ndarray:
+        """Of any two images of different people or, where the people are unknown, of the listed impostor pairs."""
+        if self.people:
+            stride = -(-len(self.people) // _MOST_IMAGES_TO_CROSS)
+            units, labels = normalise(embeddings[::stride]), self.labels[::stride]
+            return (units @ units.T)[np.triu(labels[:, None] != labels)]
+        listed = self.indices[~self.same]
+        blocks = np.array_split(listed, -(-len(listed) // _PAIRS_AT_ONCE))
+        return np.concatenate([cosines(*embeddings[block.T]) for block in blocks])
+
     def fingerprint(self) -> str:
-        return f"{len(self.indices):,} pairs ({digest_files(self.people, self.images)})"
+        names = self.people or [hashlib.sha256(np.c_[self.indices, self.same].astype("<i8").tobytes()).hexdigest()]
+        return f"{len(self.indices):,} pairs ({digest_files(names, self.images)})"
 
 
-def _fields(path: Path, number: int, line: str) -> list[str]:
-    # LFW uses tabs; editors turn them into spaces, and spreadsheets into commas or semicolons.
-    cells = split_line(path, number, line, next((mark for mark in SEPARATORS if mark in line), " "))
-    return [unicodedata.normalize("NFC", cell) for cell in cells if cell]
+def _checked(path: Path, pairs: Pairs) -> Pairs:
+    if pairs.same.all() or not pairs.same.any():
+        raise InputError(f"{path}: needs pairs of one person, and pairs of two people")
+    return dataclasses.replace(pairs, folds=min(pairs.folds, len(pairs.indices)))
 
 
-def _is_count(field: str) -> bool:
-    return field.isdecimal() and len(field) < 10
+def _assemble(path: Path, listed: PairList, found: dict[str, str]) -> Pairs:
+    """`found` maps each distinct name to its image."""
+    index_of = {name: index for index, name in enumerate(found)}
+    indices = np.array([index_of[name] for name in listed.names], int).reshape(-1, 2)
+    people = [listed.person_of[name] for name in found] if listed.person_of else []
+    return _checked(path, Pairs(list(found.values()), people, indices, listed.folds, np.array(listed.same, bool)))
 
 
-def _parse_pair(path: Path, number: int, fields: list[str]) -> list[tuple[str, int]]:
-    if len(fields) == 3:
-        fields = [*fields[:2], fields[0], fields[2]]
-    if len(fields) != 4 or not (_is_count(fields[1]) and _is_count(fields[3])):
-        raise InputError(
-            f"{path}, line {number}: expected 'name i j' or 'name i name j'; got {' '.join(fields)[:80]!r}"
-        )
-    return [(fields[0], int(fields[1])), (fields[2], int(fields[3]))]
+def _locate(path: Path, listed: PairList, available: Sequence[str], source: object) -> dict[str, str]:
+    """Finds each name among `available`, with whatever suffix it has there."""
+    by_name, by_stem = collections.defaultdict(list), collections.defaultdict(list)
+    for image in available:
+        name = unicodedata.normalize("NFC", image)
+        if listed.protocol == "cfp":
+            name = "/".join(name.split("/")[-CFP_DEPTH:])
+        by_name[name].append(image)
+        by_stem[os.path.splitext(name)[0]].append(image)
+
+    def candidates(name: str) -> list[str]:
+        if listed.protocol != "table":
+            return by_stem[name]
+        name = unicodedata.normalize("NFC", name)
+        return by_name[name] or by_stem[name] or by_stem[os.path.splitext(name)[0]]
+
+    matches = {name: candidates(name) for name in dict.fromkeys(listed.names)}
+    if missing := [name for name, images in matches.items() if not images]:
+        raise InputError(f"{path}: names images that are not in {source}: {first_few(missing)}")
+    if twins := next((images for images in matches.values() if len(images) > 1), None):
+        raise InputError(f"{path}: names images that {source} has more than once: {first_few(twins)}")
+    return {name: images[0] for name, images in matches.items()}
+
+
+def _is_bin(path: Path) -> bool:
+    return path.suffix.lower() == ".bin"
 
 
 def read_pairs(path: Path, available: Sequence[str], source: object) -> Pairs:
-    """Reads LFW's pairs.txt. `name 4` is whichever of `available` is name/name_0004, with any suffix."""
-    rows = [(number, fields) for number, line in read_lines(path) if (fields := _fields(path, number, line))]
-    folds, promised = DEFAULT_FOLDS, None
-    if rows and len(rows[0][1]) <= 2 and all(map(_is_count, rows[0][1])):
-        *declared, each_kind = map(int, rows.pop(0)[1])
-        promised = 2 * each_kind * (declared[0] if declared else 1)
-        folds = declared[0] if declared and declared[0] > 1 else DEFAULT_FOLDS
-    faces = [face for number, fields in rows for face in _parse_pair(path, number, fields)]
-    if promised not in (None, len(rows)):
-        raise InputError(f"{path}: its header promises {promised:,} pairs, but it has {len(rows):,}")
-
-    index_of = {face: index for index, face in enumerate(dict.fromkeys(faces))}
-    stems = [f"{person}/{person}_{number:04d}" for person, number in index_of]
-    pairs = Pairs(
-        _locate(stems, available, f"{path}: names images", source),
-        [person for person, _ in index_of],
-        np.array([index_of[face] for face in faces], int).reshape(-1, 2),
-        min(folds, len(rows)),
-    )
-    if pairs.same.all() or not pairs.same.any():
-        raise InputError(f"{path}: needs pairs of one person, and pairs of two people")
-    return pairs
+    """Reads a protocol that names its images. The result's `images` are those of `available`, which `source` has."""
+    if _is_bin(path):
+        raise InputError(f"{path}: its images have no names to find in {source}; score it with --model")
+    listed = read_pair_list(path)
+    return _assemble(path, listed, _locate(path, listed, available, source))
 
 
-def _locate(stems: list[str], available: Sequence[str], subject: str, source: object) -> list[str]:
-    matches: dict[str, list[str]] = {stem: [] for stem in stems}
-    for name in available:
-        matches.get(unicodedata.normalize("NFC", os.path.splitext(name)[0]), []).append(name)
-    if missing := [stem for stem in stems if not matches[stem]]:
-        raise InputError(f"{subject} that are not in {source}: {first_few(missing)}")
-    if twins := next((found for found in matches.values() if len(found) > 1), None):
-        raise InputError(f"{subject} that {source} has more than once: {first_few(twins)}")
-    return [matches[stem][0] for stem in stems]
+def load_pairs(path: Path, images: Path | None = None) -> Pairs:
+    """Reads any protocol, with `images` that can be opened. A .bin needs no folder; a table's default is its own."""
+    if _is_bin(path):
+        if images:
+            raise InputError(f"{path}: holds its own images; leave out --images")
+        encoded, indices, same = read_bin(path)
+        return _checked(path, Pairs(encoded, [], np.reshape(indices, (-1, 2)), DEFAULT_FOLDS, np.array(same, bool)))
+
+    listed = read_pair_list(path)
+    if not images and listed.protocol != "table":
+        raise InputError(f"{path}: needs --images, the folder of the aligned faces that it names")
+    folder = images or path.parent
+    check_folder(folder)
+    found = {name: name for name in listed.names}
+    # A table's paths may lead out of the folder, which is then not worth listing.
+    absent = [name for name in found if listed.protocol != "table" or not os.path.isfile(os.path.join(folder, name))]
+    if absent:
+        found |= _locate(path, dataclasses.replace(listed, names=absent), list_images(folder), folder)
+    return _assemble(path, listed, {name: os.path.join(folder, image) for name, image in found.items()})
 
 
-def read_pairs_in_folder(path: Path, folder: Path) -> Pairs:
-    """Like `read_pairs`, with `images` as paths that can be opened."""
-    pairs = read_pairs(path, list_images(folder), folder)
-    return Pairs([os.path.join(folder, name) for name in pairs.images], pairs.people, pairs.indices, pairs.folds)
+read_pairs_in_folder = load_pairs
