@@ -1,6 +1,9 @@
 """Identification metrics: each probe's rank in a gallery, the CMC curve, and open-set TPIR at an FPIR."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from tfface.errors import InputError
 from tfface.evaluation.verification import allowed_errors, normalise
 
 REPORTED_RANKS = (1, 5, 10)
-REPORTED_FPIRS = (1e-1, 1e-2)
+REPORTED_FPIRS = (1e-1, 1e-2, 1e-3)
 
 _SCORES_AT_ONCE = 2**23
 
@@ -49,6 +52,20 @@ class Identification:
         return float(np.mean(((self.ranks == 1) & (self.top_scores > threshold))[self.mated]))
 
 
+def pool(
+    embeddings: np.ndarray, rows: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """`count` unit templates: each of `rows` is added to its group, times its weight. An empty group stays zero."""
+    order = np.argsort(groups, kind="stable")
+    bounds = np.searchsorted(groups[order], np.arange(count + 1)).tolist()
+    rows = rows[order]
+    weights = np.ones(len(rows), np.float32) if weights is None else weights[order].astype(np.float32)
+    sums = np.empty((count, embeddings.shape[1]))
+    for group, (start, end) in enumerate(itertools.pairwise(bounds)):
+        sums[group] = weights[start:end] @ embeddings[rows[start:end]]
+    return normalise(sums)
+
+
 def identify(
     probes: np.ndarray, probe_labels: np.ndarray, gallery: np.ndarray, gallery_labels: np.ndarray
 ) -> Identification:
@@ -79,3 +96,54 @@ def identify(
         ranks[block] = len(people) - np.count_nonzero(scores < own, axis=1)
         top_scores[block] = scores.max(axis=1)
     return Identification(ranks * mated, top_scores, len(people))
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a protocol reports of one set of probes, in one gallery or several."""
+
+    #: Ranks count the mated probes of all of these together.
+    closed_set: Sequence[Identification]
+    #: TPIR is the mean over these.
+    open_set: Sequence[Identification] = ()
+
+    @property
+    def _ranked(self) -> Identification:
+        ranks = np.concatenate([result.ranks for result in self.closed_set])
+        top_scores = np.concatenate([result.top_scores for result in self.closed_set])
+        return Identification(ranks, top_scores, max(result.people for result in self.closed_set))
+
+    @property
+    def strangers(self) -> int:
+        """The fewest that any gallery has."""
+        return min((int(np.sum(~result.mated)) for result in self.open_set), default=0)
+
+    def cmc(self) -> np.ndarray:
+        return self._ranked.cmc()
+
+    def tpir(self, fpir: float) -> float | None:
+        rates = [rate for result in self.open_set if (rate := result.tpir(fpir)) is not None]
+        return float(np.mean(rates)) if rates and len(rates) == len(self.open_set) else None
+
+    def metrics(self) -> dict[str, Any]:
+        ranked = self._ranked
+        closed = {
+            "probes": len(self.closed_set[0].ranks),
+            "mated": int(ranked.mated.sum()),
+            "people": [result.people for result in self.closed_set],
+            "rank": {str(rank): ranked.rate(rank) for rank in REPORTED_RANKS},
+        }
+        if not self.open_set:
+            return closed
+        tpirs = {f"{fpir:g}": self.tpir(fpir) for fpir in REPORTED_FPIRS}
+        return {**closed, "strangers": self.strangers, "tpir_at_fpir": tpirs}
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        metrics = self.metrics()
+        yield "gallery", " and ".join(f"{people:,}" for people in metrics["people"]) + " people"
+        yield "probes", f"{metrics['probes']:,}, of which {metrics['mated']:,} are mated"
+        for rank, rate in metrics["rank"].items():
+            yield f"rank {rank}", f"{rate:.6f}"
+        too_few = f"not measurable with {self.strangers:,} probes of people outside the gallery"
+        for fpir, tpir in metrics.get("tpir_at_fpir", {}).items():
+            yield f"TPIR at FPIR {fpir}", too_few if tpir is None else f"{tpir:.6f}"

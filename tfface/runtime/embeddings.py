@@ -2,9 +2,9 @@
 
 import os
 import zipfile
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,6 +13,24 @@ from tfface.evaluation.verification import normalise
 from tfface.files import atomic, check_version
 
 FORMAT_VERSION = 1
+
+_ARRAYS = ("format_version", "paths", "embeddings", "model_id", "skipped", "origin")
+# Embeddings hardly compress, so a large file that unpacks to this many times its size holds something else.
+_MOST_COMPRESSION = 100
+_ALWAYS_UNPACKED = 2**27
+
+
+def _read_arrays(path: str | os.PathLike[str], file: BinaryIO) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(file) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > max(_ALWAYS_UNPACKED, _MOST_COMPRESSION * os.path.getsize(path)):
+        raise InputError(f"{path}: claims to unpack to {unpacked:,} bytes, over {_MOST_COMPRESSION} times its size")
+    with np.lib.npyio.NpzFile(file) as stored:
+        arrays = {name: stored[name] for name in _ARRAYS if name in stored}
+    # Items of no bytes cost the file nothing, however many it claims.
+    if hollow := [name for name, array in arrays.items() if not array.nbytes and array.shape[:1] != (0,)]:
+        raise InputError(f"{path}: its `{hollow[0]}` has rows that hold nothing")
+    return arrays
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,8 @@ class Embeddings:
     model_id: str | None = None
     #: The images that could not be read.
     skipped: list[str] = field(default_factory=list)
+    #: In a file that a command resumes from: a digest of the model and the images that went in.
+    origin: str = ""
 
     def cosines(self, other: "Embeddings") -> np.ndarray:
         """The (self, other) matrix. Two models' spaces are unrelated, so their embeddings are refused."""
@@ -42,23 +62,27 @@ class Embeddings:
                 embeddings=self.embeddings,
                 model_id=self.model_id or "",
                 skipped=np.array(self.skipped, str),
+                origin=self.origin,
             )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Embeddings":
         """Also opens any .npz that has just `paths` and `embeddings`."""
-        try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                version = stored.get("format_version", np.array(FORMAT_VERSION)).item()
+        with open(path, "rb") as file:
+            try:
+                arrays = _read_arrays(path, file)
+                version = arrays.get("format_version", np.array(FORMAT_VERSION)).item()
                 check_version(Path(path), version, FORMAT_VERSION)
-                paths, vectors = (stored["paths"].astype(str), stored["embeddings"].astype(np.float32, copy=False))
-                model_id, skipped = str(stored.get("model_id", "")), list(map(str, stored.get("skipped", ())))
-        except InputError:
-            raise
-        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
-            raise InputError(f"{path}: is not an .npz of plain `paths` and `embeddings` arrays ({error})") from error
+                paths, vectors = (arrays["paths"].astype(str), arrays["embeddings"].astype(np.float32, copy=False))
+                model_id, skipped = str(arrays.get("model_id", "")), list(map(str, arrays.get("skipped", ())))
+            except InputError:
+                raise
+            except Exception as error:  # zipfile and NumPy meet damaged data with errors of every type
+                raise InputError(
+                    f"{path}: is not an .npz of plain `paths` and `embeddings` arrays ({error})"
+                ) from error
         if paths.ndim != 1 or vectors.ndim != 2 or len(paths) != len(vectors):
             raise InputError(f"{path}: needs one row of embeddings a path; has {vectors.shape} for {paths.shape}")
         if not np.isfinite(vectors).all():
             raise InputError(f"{path}: has embeddings that are not finite")
-        return cls(paths.tolist(), vectors, model_id or None, skipped)
+        return cls(paths.tolist(), vectors, model_id or None, skipped, str(arrays.get("origin", "")))
