@@ -71,6 +71,18 @@ def view_run(turned, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def commands(drawn, turned, trained):
+    """A small training command for each method, with all its losses on."""
+    data = [f"--labeled={drawn / 'labeled'}", f"--unlabeled={drawn / 'unlabeled'}", "--reports=1"]
+    embedder = ["--batch_size=16", "--augmented_share=0.34", "--reuse=2", "--consistency_weight=0.2", "--holdout=0"]
+    return {
+        "views": ["train", "views", f"--data={turned}", "--reports=1", "--batch_size=8", "--cnc_size=14"],
+        "augmenter": ["train", "augmenter", *data, "--crop=24"],
+        "embedder": ["train", "embedder", *data, *embedder, f"--augmenter={trained / 'augmenter'}"],
+    }
+
+
+@pytest.fixture(scope="session")
 def pipeline_flags(drawn):
     return [
         f"--labeled={drawn / 'labeled'}",

@@ -18,6 +18,23 @@ def run_python(code, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
+def stepper(method, batch, **tuning):
+    """Returns a function of the steps done, which trains on `batch` once more."""
+    import tensorflow as tf
+
+    from tfface.training.step import Stepper
+    from tfface.training.tuning import Tuning
+
+    step = Stepper(method, tf.distribute.get_strategy(), Tuning(**tuning))
+    batches = iter(tf.data.Dataset.from_tensors(batch).repeat().batch(1, drop_remainder=True))
+    return lambda done: step(batches, done)
+
+
+def checkpoint_of(run):
+    with np.load(run / "checkpoint.npz") as stored:
+        return dict(stored)
+
+
 def faces(count, first=0):
     return np.stack([draw_face(person, 0) for person in range(first, first + count)])
 

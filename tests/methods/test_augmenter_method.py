@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import faces, log_d
+from support import stepper, faces, log_d
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.options import AugmenterOptions
-from tfface.training.step import Stepper
 
 STYLES, PRIOR = np.random.default_rng(0).standard_normal((2, 3, 8), np.float32)
 X, U = faces(3)[:, 30:54, 30:54], faces(3, 3)[:, 50:74, 50:74] // 2
@@ -21,7 +20,7 @@ def make_method(**options):
 
 def moved_by_a_step(method):
     before = {name: getattr(method, name).get_weights() for name in NETWORKS}
-    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)), 0)
+    stepper(method, BATCH)(0)
     return {name for name in NETWORKS if not all(map(np.array_equal, before[name], getattr(method, name).weights))}
 
 

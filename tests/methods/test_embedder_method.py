@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import faces, log_d, unit
+from support import stepper, faces, log_d, unit
 from tfface.methods.base import RateSchedule
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models import Generator
 from tfface.options import EmbedderOptions
-from tfface.training.step import Stepper
 
 OPTIONS = EmbedderOptions(backbone="edge", embedding_size=16, alignment_weight=0.3, consistency_weight=0.2)
 BATCH = {
@@ -64,7 +63,7 @@ def test_each_loss_moves_only_its_own_networks(loss, moved):
     # With the other losses at zero and no decay, whatever moves was moved by this one.
     method.losses = lambda batch: {name: value * float(name == loss) for name, value in all_losses(batch).items()}
     method.objectives["embedder"] = dataclasses.replace(method.objectives["embedder"], weight_decay=0)
-    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)), 0)
+    stepper(method, BATCH)(0)
     assert moved == {
         name
         for name, network in networks.items()
@@ -74,14 +73,13 @@ def test_each_loss_moves_only_its_own_networks(loss, moved):
 
 def test_a_step_is_sgd_with_the_decay_in_the_gradient():
     method = make_method(dataclasses.replace(OPTIONS, learning_rate=0.01, weight_decay=0.5))
-    step = make_step(method, tf.distribute.get_strategy())
-    batches, kernel, velocity = (iter(tf.data.Dataset.from_tensors(BATCH).repeat()), method.backbone.dense.kernel, 0)
+    step, kernel, velocity = stepper(method, BATCH), method.backbone.dense.kernel, 0
     for _ in range(2):
         with tf.GradientTape() as tape:
             loss = method.losses(BATCH)["embedder"]
         velocity = 0.9 * velocity + tape.gradient(loss, kernel.value).numpy() + 0.5 * kernel.numpy()
         expected = kernel.numpy() - 0.01 * velocity
-        step(batches, 0)
+        step(0)
         np.testing.assert_allclose(kernel.numpy(), expected, atol=2e-5)
 
 

@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import faces
+from support import stepper, faces
 from tfface.methods.views import ViewMethod
 from tfface.options import ViewOptions
-from tfface.training.step import Stepper
 
 BATCH = {
     "images": faces(3)[:, ::2, ::2],
@@ -57,7 +56,7 @@ def test_each_loss_moves_only_its_own_network_and_the_discriminator_every_other_
     before = {name: [v.numpy() for v in objective.variables] for name, objective in method.objectives.items()}
     all_losses = method.losses
     method.losses = lambda batch: {name: value * float(name == loss) for name, value in all_losses(batch).items()}
-    make_step(method, tf.distribute.get_strategy())(iter(tf.data.Dataset.from_tensors(BATCH)), step)
+    stepper(method, BATCH)(step)
     assert moved == {
         name for name in before if not all(map(np.array_equal, before[name], method.objectives[name].variables))
     }

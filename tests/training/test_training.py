@@ -6,43 +6,23 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support import run_cli
+from support import checkpoint_of, run_cli
 from tfface import InputError
-from tfface.data.batches import AugmenterBatches, EmbedderBatches
-from tfface.training import loop
-
-
-@pytest.fixture
-def commands(drawn, turned, trained):
-    data = [f"--labeled={drawn / 'labeled'}", f"--unlabeled={drawn / 'unlabeled'}", "--reports=1"]
-    embedder = ["--batch_size=16", "--augmented_share=0.34", "--consistency_weight=0.2", "--holdout=0"]
-    return {
-        "views": ["train", "views", f"--data={turned}", "--reports=1", "--batch_size=8", "--cnc_size=14"],
-        "augmenter": ["train", "augmenter", *data, "--crop=24"],
-        "embedder": ["train", "embedder", *data, *embedder, f"--augmenter={trained / 'augmenter'}"],
-    }
-
-
-def state(run):
-    with np.load(run / "checkpoint.npz") as stored:
-        return dict(stored)
+from tfface.data.batches import AugmenterBatches
+from tfface.data.embedder_batches import EmbedderBatches
+from tfface.training.step import Stepper
 
 
 def interrupt_at(monkeypatch, stop):
     """Sends this process Ctrl-C's signal during the given step."""
-    make_step = loop.make_step
+    step = Stepper.__call__
 
-    def make_interrupted_step(*arguments):
-        step, calls = make_step(*arguments), iter(range(1, 1000))
+    def interrupted(self, batches, done, count):
+        if done + count == stop:
+            os.kill(os.getpid(), signal.SIGINT)
+        return step(self, batches, done, count)
 
-        def interrupted(*step_arguments):
-            if next(calls) == stop:
-                os.kill(os.getpid(), signal.SIGINT)
-            return step(*step_arguments)
-
-        return interrupted
-
-    monkeypatch.setattr(loop, "make_step", make_interrupted_step)
+    monkeypatch.setattr(Stepper, "__call__", interrupted)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +37,7 @@ def test_two_replicas_reach_the_weights_of_one(network, flags, commands, tmp_pat
     runs = {"start": ["--learning_rate=0"], "one": ["--replicas=1"], "two": ["--replicas=2"]}
     for name, extra in runs.items():
         assert run_cli(*commands[network], *flags, *extra, "--steps=3", f"--out={tmp_path / name}") == 0
-    start, one, two = (state(tmp_path / name) for name in runs)
+    start, one, two = (checkpoint_of(tmp_path / name) for name in runs)
     for owner in {name.rpartition("/")[0] for name in one if "/" in name}:
         names = [name for name in one if name.startswith(f"{owner}/")]
         # Against the distance travelled: after three small steps any two runs are close in absolute terms.
@@ -78,13 +58,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(network, commands, tmp_p
     with monkeypatch.context() as patch:
         interrupt_at(patch, 3)
         assert run_cli(*command, f"--out={tmp_path / 'cut'}") == 130
-    assert state(tmp_path / "cut")["step"] == 3
+    assert checkpoint_of(tmp_path / "cut")["step"] == 3
     assert run_cli("export", f"--model={tmp_path / 'cut'}", f"--out={tmp_path / 'early.tflite'}") == 2
     assert "has not finished training" in capsys.readouterr().err
 
     assert run_cli(*command, f"--out={tmp_path / 'cut'}") == 0
     assert "at step 3 of 5" in capsys.readouterr().err
-    np.testing.assert_equal(state(tmp_path / "cut"), state(tmp_path / "whole"))
+    np.testing.assert_equal(checkpoint_of(tmp_path / "cut"), checkpoint_of(tmp_path / "whole"))
 
 
 def test_a_failed_save_leaves_the_last_checkpoint(commands, tmp_path, monkeypatch, capsys):
@@ -99,7 +79,7 @@ def test_a_failed_save_leaves_the_last_checkpoint(commands, tmp_path, monkeypatc
     monkeypatch.setattr(np, "savez", fill_the_disk)
     assert run_cli(*commands["augmenter"], "--steps=5", "--checkpoint_seconds=0", f"--out={tmp_path}") == 2
     assert "No space left" in capsys.readouterr().err
-    assert state(tmp_path)["step"] == 2
+    assert checkpoint_of(tmp_path)["step"] == 2
     assert not list(tmp_path.glob(".*draft*"))
 
 
@@ -108,7 +88,7 @@ def test_a_diverged_run_stops_and_saves_nothing_broken(commands, tmp_path, capsy
     assert run_cli(*commands["embedder"], *flags) == 2
     assert "stopped being finite" in capsys.readouterr().err
     assert not (tmp_path / "model.keras").exists()
-    assert all(np.isfinite(array).all() for array in state(tmp_path).values())
+    assert all(np.isfinite(array).all() for array in checkpoint_of(tmp_path).values())
 
 
 @pytest.mark.parametrize(("network", "batches"), [("augmenter", AugmenterBatches), ("embedder", EmbedderBatches)])
@@ -148,6 +128,6 @@ def test_a_run_logs_losses_validation_and_sheets(trained):
 def test_the_full_size_view_recipes_train_on_two_replicas(recipe, turned, tmp_path):
     flags = [f"--config={recipe}", "--steps=2", "--batch_size=4", "--replicas=2", "--reports=1"]
     assert run_cli("train", "views", f"--data={turned}", *flags, f"--out={tmp_path}") == 0
-    stored = state(tmp_path)
+    stored = checkpoint_of(tmp_path)
     assert (stored["generator/optimizer/0"], stored["discriminator/optimizer/0"]) == (2, 1)
     assert np.abs(stored["generator/optimizer/2"]).max() > 0

@@ -10,7 +10,7 @@ from tfface.cli.common import check_output, open_model
 from tfface.cli.evaluate import embed_pairs, score_pairs
 from tfface.cli.export import export_run
 from tfface.cli.flags import Flags
-from tfface.cli.recipes import DEFAULT_RECIPE, apply_recipe, declare_config, find_flag
+from tfface.cli.recipes import apply_recipe, declare_config, find_flag
 from tfface.data.faces import load_labeled, load_unlabeled
 from tfface.data.synthetic import write_sample_set
 from tfface.errors import InputError, require_extra
@@ -40,7 +40,7 @@ def _parse(arguments: Sequence[str]) -> Flags:
     flags.options(LoopOptions)
     is_demo = not (find_flag(arguments, "labeled") or "--help" in arguments)
     prefixes = {"embedder": "", "augmenter": _AUGMENTER_PREFIX}
-    apply_recipe(flags, arguments, prefixes, "demo" if is_demo else DEFAULT_RECIPE)
+    apply_recipe(flags, arguments, prefixes, "demo" if is_demo else train.embedder_recipe(arguments))
     flags.parse(arguments)
     if not flags.labeled and (flags.unlabeled or flags.pairs):
         raise InputError("--unlabeled and --pairs need --labeled; give none of them for the demo")
@@ -49,9 +49,9 @@ def _parse(arguments: Sequence[str]) -> Flags:
     return flags
 
 
-def _plan(flags: Flags) -> tuple[AugmenterJob | None, EmbedderJob]:
+def _plan(flags: Flags, arguments: Sequence[str]) -> tuple[AugmenterJob | None, EmbedderJob]:
     """Checks both runs before either starts."""
-    options, loop = flags.read(EmbedderOptions), flags.read(LoopOptions)
+    options, loop = train.read_embedder_options(flags, arguments), flags.read(LoopOptions)
     augmenter_options = flags.read(AugmenterOptions, _AUGMENTER_PREFIX)
     augmenter, pairs = train.check_embedder_inputs(flags)
     labeled_folders, unlabeled_folders = flags.labeled, flags.unlabeled
@@ -67,11 +67,11 @@ def _plan(flags: Flags) -> tuple[AugmenterJob | None, EmbedderJob]:
         )
     unlabeled = load_unlabeled(unlabeled_folders) if unlabeled_folders else None
     first = None
-    if unlabeled and options.augmented_share and not augmenter:
+    if unlabeled and options.augmented_share and not (augmenter or options.handwritten):
         augmenter = Run(flags.out / "augmenter")
         first = train.checked(AugmenterJob(augmenter, augmenter_options, loop, labeled, unlabeled))
     run = Run(flags.out / "embedder")
-    return first, train.embedder_job(run, options, loop, labeled, unlabeled, augmenter, pairs)
+    return first, train.embedder_job(run, options, loop, labeled, unlabeled, augmenter, pairs, flags.init)
 
 
 def _summary(job: EmbedderJob, model: Path, evaluation: Path, faces: Sequence[str], is_demo: bool) -> str:
@@ -99,7 +99,7 @@ def _summary(job: EmbedderJob, model: Path, evaluation: Path, faces: Sequence[st
 
 def main(arguments: Sequence[str]) -> None:
     flags = _parse(arguments)
-    augmenter_job, job = _plan(flags)
+    augmenter_job, job = _plan(flags, arguments)
     if augmenter_job:
         train.run_job(augmenter_job)
     train.run_job(job)

@@ -45,11 +45,13 @@ def _read_flagfile(path: Path) -> list[tuple[str, str]]:
     return found
 
 
-def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[Path, ...]) -> None:
+def _apply(flags: Flags, config: str, prefixes: dict[str, str], default: str, parents: tuple[Path, ...]) -> None:
     recipes = _recipes(next(iter(prefixes)))
     if config.lower() in recipes:
         for network, prefix in prefixes.items():
-            with resources.as_file(resources.files("tfface.configs") / f"{network}_{config.lower()}.cfg") as path:
+            # Fine-tuning an embedder changes nothing about its augmenter.
+            name = config.lower() if config.lower() in _recipes(network) else DEFAULT_RECIPE
+            with resources.as_file(resources.files("tfface.configs") / f"{network}_{name}.cfg") as path:
                 flags.apply([flag.replace("--", f"--{prefix}", 1) for _, flag in _read_flagfile(path)])
         return
     path = (parents[-1].parent if parents else Path()) / expanduser(config)
@@ -59,7 +61,7 @@ def _apply(flags: Flags, config: str, prefixes: dict[str, str], parents: tuple[P
         raise InputError(f"{path}: includes itself")
     lines = _read_flagfile(path)
     arguments = [flag for _, flag in lines]
-    _apply(flags, find_flag(arguments, "config") or DEFAULT_RECIPE, prefixes, (*parents, path.resolve()))
+    _apply(flags, find_flag(arguments, "config") or default, prefixes, default, (*parents, path.resolve()))
     # One at a time, so that an error has its line; then together, so that a repeated flag keeps every value.
     for place, flag in lines:
         flags.apply([flag], place)
@@ -73,4 +75,4 @@ def apply_recipe(
 
     `prefixes` maps each network that the command trains to the prefix of its flags.
     """
-    _apply(flags, find_flag(arguments, "config") or default, prefixes, ())
+    _apply(flags, find_flag(arguments, "config") or default, prefixes, default, ())

@@ -1,16 +1,18 @@
 """`tfface train augmenter`, `embedder` and `views`."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
-from tfface.cli.recipes import apply_recipe, declare_config
+from tfface.cli.recipes import DEFAULT_RECIPE, apply_recipe, declare_config, find_flag
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
 from tfface.data.folders import check_folder
 from tfface.data.holdout import set_aside
-from tfface.data.pairs import Pairs, read_pairs_in_folder
+from tfface.data.pairs import Pairs, load_pairs
 from tfface.data.views import load_views
 from tfface.errors import InputError, first_few, require_extra
 from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
@@ -29,7 +31,8 @@ def declare_embedder_inputs(flags: Flags, *, labeled_required: bool) -> None:
     flags.path("labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True)
     flags.path("unlabeled", "A folder of faces from where the model will serve.", repeats=True)
     flags.path("augmenter", "A finished run of `tfface train augmenter`.")
-    flags.path("pairs", "Pairs to validate on, in LFW's format. Without them, people are set aside.")
+    flags.path("init", "A finished or imported run to fine-tune. The recipe is then `finetune`.")
+    flags.path("pairs", "Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.")
     flags.path("images", "The folder of the faces that --pairs names.")
 
 
@@ -45,9 +48,26 @@ def check_embedder_inputs(flags: Flags) -> tuple[Run | None, Pairs | None]:
     augmenter = Run(flags.augmenter) if flags.augmenter else None
     if augmenter:
         augmenter.info().expect("augmenter", augmenter.path)
-    if bool(flags.pairs) != bool(flags.images):
-        raise InputError("--pairs and --images go together")
-    return augmenter, read_pairs_in_folder(flags.pairs, flags.images) if flags.pairs else None
+    if flags.images and not flags.pairs:
+        raise InputError("--images needs --pairs")
+    return augmenter, load_pairs(flags.pairs, flags.images) if flags.pairs else None
+
+
+def embedder_recipe(arguments: Sequence[str]) -> str:
+    return "finetune" if find_flag(arguments, "init") else DEFAULT_RECIPE
+
+
+def read_embedder_options(flags: Flags, arguments: Sequence[str]) -> EmbedderOptions:
+    """With --init, the network is that run's, whatever the recipe says."""
+    options = flags.read(EmbedderOptions)
+    if not flags.init:
+        return options
+    init = Run(flags.init)
+    network: dict[str, Any] = {"backbone": init.backbone(), "embedding_size": init.info().embedding_size}
+    for name, value in network.items():
+        if find_flag(arguments, name) and getattr(options, name) != value:
+            raise InputError(f"{init.path}: its {name} is {value}, which fine-tuning keeps; leave out --{name}")
+    return dataclasses.replace(options, **network)
 
 
 def split_validation(labeled: FaceSet, pairs: Pairs | None, holdout: float) -> tuple[FaceSet, Pairs | None]:
@@ -74,15 +94,18 @@ def embedder_job(
     unlabeled: FaceSet | None,
     augmenter: Run | None,
     validation: Pairs | None,
+    init: Path | None,
 ) -> EmbedderJob:
     """Leaves out the inputs that no loss uses, and checks the rest."""
     if options.consistency_weight and not (unlabeled and options.unlabeled_share):
         raise InputError("--consistency_weight needs --unlabeled, and an --unlabeled_share above 0")
+    if options.handwritten and augmenter:
+        raise InputError("--handwritten takes the augmenter's place; leave out --augmenter")
     unlabeled = unlabeled if options.uses_unlabeled else None
-    job = EmbedderJob(
-        run, options, loop, labeled, unlabeled, augmenter if options.augmented_share else None, validation
+    augmenter = augmenter if options.augmented_share else None
+    return checked(
+        EmbedderJob(run, options, loop, labeled, unlabeled, augmenter, validation, Run(init) if init else None)
     )
-    return checked(job)
 
 
 def _is_synchronized(job: Job) -> bool:
@@ -104,6 +127,7 @@ def run_job(job: Job) -> None:
         job.run.check(job.plan())
         log.info("%s has already finished", job.run.path)
         return
+    require_extra("train", "Training")
     log.info("%s: %s", job.run.path, job.describe())
     start_tensorflow()
     from tfface.training.builds import build
@@ -113,18 +137,19 @@ def run_job(job: Job) -> None:
     devices.train(build(job, devices))
 
 
-def _parse(flags: Flags, arguments: Sequence[str], network: str, options: type[Options]) -> None:
+def _parse(
+    flags: Flags, arguments: Sequence[str], network: str, options: type[Options], recipe: str = DEFAULT_RECIPE
+) -> None:
     flags.path("out", "The run's folder. The same command resumes it.", required=True)
     declare_config(flags, network)
     flags.options(options)
     flags.options(LoopOptions)
-    apply_recipe(flags, arguments, {network: ""})
+    apply_recipe(flags, arguments, {network: ""}, recipe)
     flags.parse(arguments)
-    require_extra("train", "Training")
     check_output(flags.out)
 
 
-def augmenter(arguments: Sequence[str]) -> None:
+def plan_augmenter(arguments: Sequence[str]) -> AugmenterJob:
     flags = Flags(
         "tfface train augmenter --labeled=DIR --unlabeled=DIR --out=RUN",
         "Trains a network that gives clean faces the blur, colour and light of the unlabeled ones.",
@@ -134,30 +159,36 @@ def augmenter(arguments: Sequence[str]) -> None:
     _parse(flags, arguments, "augmenter", AugmenterOptions)
     options, loop = flags.read(AugmenterOptions), flags.read(LoopOptions)
     _check_face_folders(flags)
-    job = checked(
+    return checked(
         AugmenterJob(Run(flags.out), options, loop, load_unlabeled(flags.labeled), load_unlabeled(flags.unlabeled))
     )
-    run_job(job)
+
+
+def augmenter(arguments: Sequence[str]) -> None:
+    run_job(job := plan_augmenter(arguments))
     print(f"Trained {job.run.path}. Look at the sample sheets in {job.run.sheets}")
 
 
-def embedder(arguments: Sequence[str]) -> None:
+def plan_embedder(arguments: Sequence[str]) -> EmbedderJob:
     flags = Flags(
-        "tfface train embedder --labeled=DIR [--unlabeled=DIR] [--augmenter=RUN] --out=RUN",
+        "tfface train embedder --labeled=DIR [--unlabeled=DIR] [--augmenter=RUN] [--init=RUN] --out=RUN",
         "Trains an embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
     )
     declare_embedder_inputs(flags, labeled_required=True)
-    _parse(flags, arguments, "embedder", EmbedderOptions)
-    options, loop = flags.read(EmbedderOptions), flags.read(LoopOptions)
+    _parse(flags, arguments, "embedder", EmbedderOptions, embedder_recipe(arguments))
+    options, loop = read_embedder_options(flags, arguments), flags.read(LoopOptions)
     trained_augmenter, pairs = check_embedder_inputs(flags)
     labeled, pairs = split_validation(load_labeled(flags.labeled), pairs, options.holdout)
     unlabeled = load_unlabeled(flags.unlabeled) if flags.unlabeled else None
-    job = embedder_job(Run(flags.out), options, loop, labeled, unlabeled, trained_augmenter, pairs)
-    run_job(job)
+    return embedder_job(Run(flags.out), options, loop, labeled, unlabeled, trained_augmenter, pairs, flags.init)
+
+
+def embedder(arguments: Sequence[str]) -> None:
+    run_job(job := plan_embedder(arguments))
     print(f"Trained {job.run.path}. Next: tfface export --model={job.run.path} --out=embedder.tflite")
 
 
-def views(arguments: Sequence[str]) -> None:
+def plan_views(arguments: Sequence[str]) -> ViewJob:
     flags = Flags(
         "tfface train views --data=PATH --out=RUN",
         "Trains a generator that shows a person or object from other sides. Test identities are left out.",
@@ -168,6 +199,10 @@ def views(arguments: Sequence[str]) -> None:
     training, _ = load_views(flags.data, options.image_size)
     if len(training.images.people) < 2:
         raise InputError(f"{flags.data}: needs at least two training identities; has {len(training.images.people)}")
-    job = checked(ViewJob(Run(flags.out), options, loop, training))
-    run_job(job)
-    print(f"Trained {job.run.path}. Next: tfface evaluate views --model={job.run.path} --data={flags.data}")
+    return checked(ViewJob(Run(flags.out), options, loop, training))
+
+
+def views(arguments: Sequence[str]) -> None:
+    run_job(job := plan_views(arguments))
+    data = job.data.images.roots[0]
+    print(f"Trained {job.run.path}. Next: tfface evaluate views --model={job.run.path} --data={data}")

@@ -117,7 +117,7 @@ class EmbedderBatches:
         return faces, indices
 
     def _sample_classes(self, step: int, faces: dict[str, Faces], indices: np.ndarray) -> np.ndarray:
-        """Draws the step's rows. An unreadable file's stand-in has no sampled centre, so a face that has replaces it."""
+        """Draws the step's rows. An unreadable file's stand-in has no sampled centre, and is replaced in turn."""
         drawn = set(indices.tolist())
         spare = next((face for group in faces.values() for face in group if face[1] in drawn), None)
         if spare is None:

@@ -60,7 +60,7 @@ def class_means(forward: Callable[..., Any], faces: FaceSet, size: int) -> np.nd
 
 
 def _with_threshold(info: ModelInfo, embeddings: np.ndarray, pairs: Pairs, far: float) -> ModelInfo:
-    threshold = measure_threshold(embeddings, pairs.labels, far)
+    threshold = measure_threshold(pairs.impostor_cosines(embeddings), far)
     if threshold is None:
         log.warning("Too few validation faces to measure a threshold at FAR %g; `compare` will give none", far)
         return info

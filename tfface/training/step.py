@@ -78,7 +78,7 @@ class Stepper:
     def _gradients(
         self, due: Due, weights: Any, statistics: Any, constants: Any, batch: Tensors, scale: tf.Tensor
     ) -> tuple[Any, Any]:
-        """((losses, gradients), new statistics) of one pass. The sampled centres count as the embedder's last weight."""
+        """One pass's ((losses, gradients), new statistics). Sampled centres count as the embedder's last weight."""
         sources = {name: list(weights[name]) for name in due}
         if "centres" in batch:
             sources[_EMBEDDER].append(batch["centres"])
