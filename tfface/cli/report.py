@@ -1,0 +1,227 @@
+"""`tfface report`, and the report that `pipeline` ends with."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tfface.cli.common import check_output, open_model
+from tfface.cli.evaluate import embed_pairs
+from tfface.cli.flags import Flags
+from tfface.data.faces import FaceSet, load_unlabeled
+from tfface.data.pairs import Pairs, load_pairs
+from tfface.errors import InputError, require_extra
+from tfface.evaluation.groups import DEFAULT_FAR, Groups, read_groups
+from tfface.evaluation.report import MOST_COMPARED, Benchmark, Entry, Report, findings, render
+from tfface.evaluation.scorecard import score
+from tfface.evaluation.verification import normalise
+from tfface.events import read_curves
+from tfface.files import atomic
+from tfface.quiet import silenced
+from tfface.runs import Run
+from tfface.runtime.embedder import Embedder
+from tfface.runtime.engines import read_info
+from tfface.runtime.metadata import ModelInfo
+
+log = logging.getLogger(__name__)
+
+SAMPLED_FACES = 300
+
+
+@dataclass(frozen=True)
+class _Subject:
+    name: str
+    model: Path
+    run: Run | None
+    #: Of the first benchmark's faces, if they are already in hand.
+    embeddings: np.ndarray | None = None
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """The shortest endings that tell the paths apart, so that the page says no more of the disk than it must."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    depth = next(n for n in range(1, max(map(len, parts)) + 1) if len({p[-n:] for p in parts}) == len(set(parts)))
+    return [Path(*path[-depth:]).as_posix() for path in parts]
+
+
+def _sample(count: int, place: int = 0, places: int = 1) -> np.ndarray:
+    """Copies of one test set get different faces: a face would sit beside its own copy in the t-SNE."""
+    return np.random.default_rng(0).permutation(count)[place::places][:SAMPLED_FACES]
+
+
+def _measure(
+    subject: _Subject, benchmarks: Sequence[Benchmark], unlabeled: list[np.ndarray], mirror: bool, threads: int
+) -> Entry:
+    embedder, cards, samples = open_model(Embedder, subject.model, threads), [], []
+    for place, benchmark in enumerate(benchmarks):
+        embeddings = None if place else subject.embeddings
+        if embeddings is None:
+            log.info("Scoring %s on %s", subject.name, benchmark.name)
+            embeddings = embed_pairs(embedder, benchmark.pairs, mirror)
+        if not np.isfinite(embeddings).all():
+            raise InputError(f"{subject.model}: gives embeddings that are not finite on {benchmark.name}")
+        cards.append(score(embeddings, benchmark.pairs))
+        samples.append(normalise(embeddings[_sample(len(embeddings), place, len(benchmarks))]))
+    strangers = normalise(embedder.embed(unlabeled, mirror=mirror)) if unlabeled else None
+    curves = read_curves(subject.run.logs) if subject.run else {}
+    return Entry(subject.name, embedder.info, cards, samples, strangers, curves)
+
+
+def _latest_sheet(augmenter: Run) -> np.ndarray | None:
+    """A run that was killed may have left its last sheet half written."""
+    for path in sorted(augmenter.sheets.glob("step-*.png"), reverse=True):
+        try:
+            with Image.open(path, formats=["PNG"]) as sheet:
+                return np.asarray(sheet.convert("RGB"))
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            log.warning("Skipping %s: cannot be read (%s)", path, error)
+    return None
+
+
+def _write(
+    out: Path,
+    subjects: Sequence[_Subject],
+    benchmarks: Sequence[Benchmark],
+    unlabeled: FaceSet | None,
+    augmenter: Run | None,
+    *,
+    faces: bool,
+    banner: str,
+    far: float = DEFAULT_FAR,
+    mirror: bool = True,
+    threads: int = 0,
+) -> str:
+    tried = [unlabeled.try_read(index) for index in _sample(len(unlabeled))] if unlabeled else []
+    strangers = [pixels for pixels in tried if pixels is not None]
+    entries = [_measure(subject, benchmarks, strangers, mirror, threads) for subject in subjects]
+    curves = read_curves(augmenter.logs) if augmenter else {}
+    sheet = _latest_sheet(augmenter) if augmenter and faces else None
+    report = Report(entries, benchmarks, curves, sheet, banner, far, mirror)
+    with atomic(out) as draft:
+        draft.write_bytes(render(report))
+    if sheet is not None:
+        log.info("%s holds faces, in the augmenter's sheet; --nofaces leaves them out", out)
+    return "\n".join(sentence for sentence, _ in findings(report))
+
+
+def write_pipeline_report(
+    out: Path,
+    model: Path,
+    run: Run,
+    pairs: Pairs,
+    unlabeled: FaceSet | None = None,
+    augmenter: Run | None = None,
+    *,
+    embeddings: np.ndarray | None = None,
+    before: Path | None = None,
+    groups: Groups | None = None,
+    pairs_name: str = "the test pairs",
+    banner: str = "",
+    faces: bool = True,
+) -> str:
+    """Reports on `model`, an export of `run`, and on its gain over the model `before`. Returns the findings.
+
+    `embeddings` are `embed_pairs`'s for `model`, to save making them again. `groups` come from `read_groups`.
+    """
+    subjects = [_Subject("the adapted model" if before else model.name, model, run, embeddings)]
+    if before:
+        subjects.insert(0, _Subject("the initial model", before, None))
+    return _write(
+        out, subjects, [Benchmark(pairs_name, pairs, groups)], unlabeled, augmenter, faces=faces, banner=banner
+    )
+
+
+def _parse(arguments: Sequence[str]) -> Flags:
+    flags = Flags(
+        "tfface report --model=MODEL [--model=MODEL ...] --pairs=PATH [--images=DIR ...] --out=FILE.html",
+        "Writes one self-contained HTML page of metrics, confidence intervals and plots. Each model after the first "
+        "is compared with the first.",
+    )
+    flags.path("model", "A run's folder, or a .tflite, .onnx or .engine file.", required=True, repeats=True)
+    flags.path("run", "An exported model's run, for its loss curves, unless it is beside the file.", repeats=True)
+    flags.path("pairs", "The pairs, in any form that `evaluate pairs` reads.", required=True, repeats=True)
+    flags.path("images", "The folder of the faces that --pairs names. Each is a test set.", repeats=True)
+    flags.path("unlabeled", "Faces from where the model will serve, for the histograms and t-SNE.", repeats=True)
+    flags.path("groups", "A CSV with the columns person or path, and group, for each group's error rates.")
+    flags.value("far", DEFAULT_FAR, "The false-accept rate, over all pairs, that sets the groups' shared threshold.")
+    flags.path("augmenter", "An augmenter's run, for its loss curves and its latest sheet.")
+    flags.value("faces", True, "Show the augmenter's sheet. Nothing else on the page holds a face.")
+    flags.value("banner", "", "A line to show at the top of the page.")
+    flags.value("mirror", True, "Add the embedding of each face's mirror image.")
+    flags.value("threads", 0, "Threads to infer with. 0 is one a core, up to 8.")
+    flags.path("out", "The .html file to write.", required=True)
+    flags.parse(arguments)
+    if not 0 < flags.far < 1:
+        raise InputError(f"--far must be between 0 and 1; got {flags.far:g}")
+    for name in ("model", "pairs", "images"):
+        if len(getattr(flags, name)) > MOST_COMPARED:
+            raise InputError(f"--{name} may be given up to {MOST_COMPARED} times")
+    require_extra("train", "The report")
+    check_output(flags.out, ".html", ".htm")
+    return flags
+
+
+def _run_beside(model: Path, info: ModelInfo) -> Run | None:
+    """`pipeline` leaves the export beside its run."""
+    for run in map(Run, sorted(model.parent.glob("*/"))):
+        with contextlib.suppress(InputError, OSError):
+            if run.is_finished and run.info().model_id == info.model_id:
+                return run
+    return None
+
+
+def _subjects(models: Sequence[Path], run_folders: Sequence[Path]) -> list[_Subject]:
+    """Checks every model before any is scored, and pairs files with runs by the digest of their weights."""
+    runs = {Run(folder).info().model_id: Run(folder) for folder in run_folders}
+    subjects, unused = [], dict(runs)
+    for name, model in zip(short_names(models), models, strict=True):
+        with silenced():
+            info = read_info(model)
+        info.expect("embedder", model)
+        unused.pop(info.model_id, None)
+        run = Run(model) if model.is_dir() else runs.get(info.model_id) or _run_beside(model, info)
+        subjects.append(_Subject(name, model, run))
+    if unused:
+        raise InputError(f"{next(iter(unused.values())).path}: no --model was exported from this --run")
+    return subjects
+
+
+def _benchmarks(lists: Sequence[Path], folders: Sequence[Path], groups: Path | None) -> list[Benchmark]:
+    """One list of pairs goes with every folder, one folder with every list, and equal numbers go in order."""
+    count = max(len(lists), len(folders))
+    if len(lists) not in (1, count) or len(folders) not in (0, 1, count):
+        raise InputError(
+            f"got {len(lists)} --pairs and {len(folders)} --images; give one of either, or as many of each"
+        )
+    names = short_names(folders if len(set(folders)) == count else [*lists] * (count // len(lists)))
+    benchmarks = []
+    for place, name in enumerate(names):
+        pairs = load_pairs(lists[place % len(lists)], folders[place % len(folders)] if folders else None)
+        benchmarks.append(Benchmark(name, pairs, read_groups(groups, pairs) if groups else None))
+    return benchmarks
+
+
+def _augmenter_run(folder: Path) -> Run:
+    """It need not have finished, if it has drawn a sheet."""
+    run = Run(folder)
+    if run.is_finished or not run.sheets.is_dir():
+        run.info().expect("augmenter", folder)
+    elif (kind := run.settings().get("kind")) != "augmenter":
+        raise InputError(f"{folder}: holds a run of the {kind}, and an augmenter's is needed here")
+    return run
+
+
+def main(arguments: Sequence[str]) -> None:
+    flags = _parse(arguments)
+    subjects = _subjects(flags.model, flags.run)
+    benchmarks = _benchmarks(flags.pairs, flags.images, flags.groups)
+    augmenter = _augmenter_run(flags.augmenter) if flags.augmenter else None
+    unlabeled = load_unlabeled(flags.unlabeled) if flags.unlabeled else None
+    settings = {name: getattr(flags, name) for name in ("faces", "banner", "far", "mirror", "threads")}
+    print(_write(flags.out, subjects, benchmarks, unlabeled, augmenter, **settings))
+    print(f"Wrote {flags.out}")

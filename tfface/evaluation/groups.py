@@ -1,0 +1,137 @@
+"""Error rates for each group of people or faces that a user names, at one threshold for all."""
+
+import collections
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfface.data.pairs import Pairs
+from tfface.data.tables import read_table
+from tfface.errors import InputError, first_few
+from tfface.evaluation.intervals import Interval, Trials
+from tfface.evaluation.scorecard import people_of_faces
+from tfface.evaluation.verification import threshold_at_far
+from tfface.runtime.images import IMAGE_SUFFIXES, Encoded
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FAR = 0.01
+MOST_GROUPS = 100
+_KEY_COLUMNS = ("path", "person", "identity")
+
+
+@dataclass(frozen=True)
+class Groups:
+    names: list[str]
+    #: For each image of the pairs, its index into `names`, or -1 if it is in no group.
+    of_face: np.ndarray
+
+
+def _path_key(path: str) -> str:
+    """Without the suffix, which copies of one set of faces need not share."""
+    path = os.path.normpath(path.replace("\\", "/")).replace(os.sep, "/")
+    stem, suffix = os.path.splitext(path)
+    return stem if suffix.lower() in IMAGE_SUFFIXES else path
+
+
+def _read_rows(path: Path) -> tuple[str, dict[str, str]]:
+    """Returns the column that names faces, and the group of each of its values."""
+    column, group_of, spellings = "", {}, {}
+    for number, cells in read_table(path, ["group"], _KEY_COLUMNS):
+        column = next((name for name in _KEY_COLUMNS if name in cells), "")
+        if not column:
+            raise InputError(f"{path}: needs a column named person or path, beside group")
+        key, group = (unicodedata.normalize("NFC", cells[name]) for name in (column, "group"))
+        group = spellings.setdefault(group.casefold(), group)
+        earlier = group_of.setdefault(_path_key(key) if column == "path" else key, group)
+        if earlier != group:
+            raise InputError(f"{path}, line {number}: puts {key} in {group}, and an earlier line in {earlier}")
+    if not group_of:
+        raise InputError(f"{path}: has no rows below its header")
+    return column, group_of
+
+
+def _match_paths(path: Path, images: list[str], known: dict[str, str]) -> list[str]:
+    """For each image, the longest ending of its path that is `known`, or an empty string."""
+
+    def endings(image: str) -> Iterator[str]:
+        parts = _path_key(unicodedata.normalize("NFC", os.path.abspath(image))).split("/")
+        return ("/".join(parts[start:]) for start in range(len(parts)))
+
+    keys = [next((ending for ending in endings(image) if ending in known), "") for image in images]
+    for key, count in collections.Counter(keys).items():
+        if key and count > 1:
+            fitting = [image for image, found in zip(images, keys, strict=True) if found == key]
+            raise InputError(f"{path}: {key} fits more than one face ({first_few(fitting)}); add its folders")
+    return keys
+
+
+def read_groups(path: Path, pairs: Pairs) -> Groups:
+    """Reads a table of `person` or `path`, and `group`. It may name more people than the pairs have, or fewer."""
+    column, group_of = _read_rows(path)
+    if isinstance(pairs.images[0], Encoded):
+        raise InputError(f"{path}: the faces in a .bin have no names to look up; leave out --groups")
+    if column == "path":
+        faces = [str(image) for image in pairs.images]
+        keys = _match_paths(path, faces, group_of)
+    elif pairs.people:
+        faces = keys = [unicodedata.normalize("NFC", person) for person in pairs.people]
+    else:
+        raise InputError(f"{path}: names people, and the pairs do not; use the columns path and group")
+
+    names = sorted({group_of[key] for key in keys if key in group_of}, key=str.casefold)
+    if not names:
+        raise InputError(f"{path}: has {first_few(list(group_of), 1)}, none in the pairs, which have {faces[0]}")
+    if len(names) > MOST_GROUPS:
+        raise InputError(f"{path}: has {len(names):,} groups, and a report takes up to {MOST_GROUPS}")
+    if missing := sorted({face for face, key in zip(faces, keys, strict=True) if key not in group_of}):
+        log.warning("%s: gives no group for %s", path, first_few(missing))
+    index_of = {name: index for index, name in enumerate(names)}
+    return Groups(names, np.array([index_of[group_of[key]] if key in group_of else -1 for key in keys]))
+
+
+@dataclass(frozen=True)
+class Errors:
+    count: int
+    pairs: int
+    rate: Interval
+
+
+@dataclass(frozen=True)
+class GroupRates:
+    name: str
+    people: int
+    #: None where the group has no pair of that kind.
+    false_rejects: Errors | None
+    false_accepts: Errors | None
+
+
+def shared_threshold(impostor: np.ndarray, far: float) -> float:
+    """The threshold for `far`. If the impostors are too few to allow one false accept, it allows none."""
+    threshold = threshold_at_far(impostor, far)
+    return float(impostor.max()) if threshold is None else threshold
+
+
+def group_rates(scores: np.ndarray, pairs: Pairs, groups: Groups, threshold: float) -> list[GroupRates]:
+    """A row for each group, over the pairs with both faces in it; then rows for the other pairs, and for all."""
+    same, trials = pairs.same, Trials(people_of_faces(pairs)[pairs.indices])
+    wrong = (scores > threshold) != same
+
+    def errors(chosen: np.ndarray) -> Errors | None:
+        if not chosen.any():
+            return None
+        return Errors(int(wrong[chosen].sum()), int(chosen.sum()), trials.subset(chosen).rate(wrong[chosen]))
+
+    def row(name: str, chosen: np.ndarray) -> GroupRates:
+        return GroupRates(name, len(np.unique(trials.people[chosen])), errors(chosen & same), errors(chosen & ~same))
+
+    first, second = groups.of_face[pairs.indices.T]
+    known = (first >= 0) & (second >= 0)
+    rows = [row(name, (first == index) & (second == index)) for index, name in enumerate(groups.names)]
+    others = {"Across groups": known & (first != second), "No group given": ~known, "All pairs": np.ones_like(same)}
+    return rows + [row(name, chosen) for name, chosen in others.items() if chosen.any()]
