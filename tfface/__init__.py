@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from tfface.errors import InputError
 
 if TYPE_CHECKING:
+    from tfface.runtime.aligner import Aligner
     from tfface.runtime.augmenter import Augmenter
     from tfface.runtime.embedder import Embedder
     from tfface.runtime.embeddings import Embeddings
     from tfface.runtime.viewgenerator import ViewGenerator
 
 __version__ = "0.1.0"
-__all__ = ["Augmenter", "Embedder", "Embeddings", "InputError", "ViewGenerator"]
+__all__ = ["Aligner", "Augmenter", "Embedder", "Embeddings", "InputError", "ViewGenerator"]
 
 
 def __getattr__(name: str) -> type:

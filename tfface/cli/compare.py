@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import declare_model, open_model
 from tfface.cli.flags import Flags
 from tfface.options import FACE_SIZE
@@ -11,11 +12,14 @@ from tfface.runtime.images import read_face
 
 def main(arguments: Sequence[str]) -> None:
     flags = Flags(
-        "tfface compare --model=MODEL A.jpg B.jpg",
-        "Prints the cosine of two aligned faces, and a verdict if the model has a measured threshold.",
+        "tfface compare --model=MODEL [--align] A.jpg B.jpg",
+        "Prints the cosine of two faces, and a verdict if the model has a measured threshold.",
     )
     declare_model(flags)
-    first, second = (read_face(path, FACE_SIZE) for path in flags.parse(arguments, positional=2))
+    declare_align(flags)
+    paths = flags.parse(arguments, positional=2)
+    aligner = open_aligner(flags, flags.threads)
+    first, second = aligner.align(paths) if aligner else (read_face(path, FACE_SIZE) for path in paths)
 
     embedder = open_model(Embedder, flags.model, flags.threads)
     cosine, same_person = embedder.compare(first, second)

@@ -11,6 +11,7 @@ import numpy as np
 from tfface.data.folders import list_images
 from tfface.errors import InputError
 from tfface.evaluation.verification import cosines
+from tfface.runtime.aligner import Aligner
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect
 
@@ -54,14 +55,19 @@ class Embedder(Model):
         folder: str | os.PathLike[str],
         *,
         mirror: bool = False,
+        aligner: Aligner | None = None,
         progress: Callable[[list[str]], Iterator[str]] = iter,
     ) -> Embeddings:
-        """Embeds every image under a folder. Unreadable ones are logged, and listed in `skipped`."""
+        """Embeds every image under a folder. Unusable ones are logged, and listed in `skipped`.
+
+        With an `aligner` they are photos, and each one's main face is embedded.
+        """
         names = list_images(Path(folder))
         vectors = np.empty((len(names), self.size), np.float32)
         kept: list[str] = []
         skipped: list[str] = []
-        results = self.stream((os.path.join(folder, name) for name in names), mirror=mirror)
+        paths = (os.path.join(folder, name) for name in names)
+        results = self.stream(aligner.stream(paths) if aligner else paths, mirror=mirror)
         for name, result in zip(progress(names), results, strict=True):
             if isinstance(result, InputError):
                 log.warning("Skipping %s", result)

@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -19,6 +20,7 @@ FORMAT_NAMES = "JPEG, PNG, WebP, BMP or PGM"
 MAX_PIXELS = 64_000_000
 # Stretching by a tenth is within what a face's pose does anyway.
 MAX_ASPECT = 1.1
+ARRAY_NAME = "an image array"
 
 #: (left, top, right, bottom), as for slices.
 Box: TypeAlias = tuple[int, int, int, int]
@@ -38,6 +40,7 @@ class Encoded:
 
 
 Source: TypeAlias = str | os.PathLike[str] | Encoded
+SOURCE_TYPES = (str, os.PathLike, Encoded)
 
 
 def _check_size(name: object, width: int, height: int) -> None:
@@ -46,7 +49,6 @@ def _check_size(name: object, width: int, height: int) -> None:
 
 
 def _check_shape(name: object, width: int, height: int) -> None:
-    _check_size(name, width, height)
     if max(width, height) > MAX_ASPECT * min(width, height):
         raise InputError(
             f"{name}: is {width}x{height}, too far from square for a face crop; "
@@ -115,15 +117,45 @@ def read_photo(path: Source) -> np.ndarray:
         return _rgb(path, image)
 
 
-def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:
-    """Like `read_face`, for a path or an RGB uint8 array."""
-    if isinstance(image, str | os.PathLike | Encoded):
-        return read_face(image, size)
+def read_reduced(path: Source, area: float, reserve: Callable[[int], object]) -> tuple[np.ndarray, int]:
+    """Like `read_photo`, but a JPEG decodes at down to 1/8 of its sides, if about `area` pixels remain.
+
+    Returns the pixels and that divisor. `reserve` gets the number of pixels before they take any memory.
+    """
+    with _opened(path) as image:
+        width, height = image.size
+        scale = min(1, math.sqrt(area / (width * height)))
+        draft = image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
+        # A progressive JPEG holds all its coefficients, however small the result.
+        reserve(width * height if image.info.get("progressive") else image.width * image.height)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(path, image), round(width / draft[1][2]) if draft else 1
+
+
+def as_photo(image: np.ndarray) -> np.ndarray:
+    """Returns the array if it is an RGB uint8 image of any shape."""
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
         raise InputError(f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}")
-    _check_shape("an image array", pixels.shape[1], pixels.shape[0])
+    _check_size(ARRAY_NAME, pixels.shape[1], pixels.shape[0])
+    return pixels
+
+
+def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:
+    """Like `read_face`, for a path or an RGB uint8 array."""
+    if isinstance(image, SOURCE_TYPES):
+        return read_face(image, size)
+    pixels = as_photo(image)
+    _check_shape(ARRAY_NAME, pixels.shape[1], pixels.shape[0])
     return _resize(pixels, size)
+
+
+def encode_image(pixels: np.ndarray, suffix: str) -> bytes:
+    """The file for a suffix among IMAGE_SUFFIXES. Only JPEG loses anything, and little."""
+    kind = {".png": "PNG", ".webp": "WEBP", ".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(suffix.lower(), "JPEG")
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, kind, quality=95, subsampling=0, lossless=True, compress_level=1)
+    return content.getvalue()
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:

@@ -1,40 +1,69 @@
 """What all models share at run time: decoding images while the engine works, in bounded memory."""
 
 import collections
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
 from tfface.errors import InputError
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.images import Encoded, Source, as_face
+from tfface.runtime.images import SOURCE_TYPES, Source, as_face
 
 Image: TypeAlias = np.ndarray | Source
-Images: TypeAlias = Image | Iterable[Image]
+#: An error among the images comes out as that image's result, so that streams can be chained.
+Images: TypeAlias = Image | Iterable[Image | InputError]
 Result: TypeAlias = np.ndarray | InputError
 Run: TypeAlias = Callable[[list[np.ndarray]], np.ndarray]
 #: Takes the engine's function, a batch of pixels and each image's place in the input.
 Compute: TypeAlias = Callable[[Run, np.ndarray, list[int]], np.ndarray]
+ItemT = TypeVar("ItemT")
+OutputT = TypeVar("OutputT")
 
 MAX_THREADS = 256
 # Each lane of a .tflite holds its own packed weights.
 _MOST_DEFAULT_THREADS = 8
 
 
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_DEFAULT_THREADS)
+    return min(count_cores(), _MOST_DEFAULT_THREADS)
 
 
-def each_image(images: Any) -> Iterable[Image]:
+def check_threads(threads: int | None) -> None:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {threads}")
+
+
+def in_order(
+    pool: ThreadPoolExecutor, function: Callable[[ItemT], OutputT], items: Iterable[ItemT], ahead: int
+) -> Iterator[OutputT]:
+    """Like `pool.map`, but takes only `ahead` items more than it has yielded."""
+    pending: collections.deque[Future[OutputT]] = collections.deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def each_image(images: Any) -> Iterable[Image | InputError]:
     """One path or one array stands for a batch of one. Arrays are copied, as a camera may refill its buffer."""
-    single = isinstance(images, str | os.PathLike | Encoded) or (
+    single = isinstance(images, SOURCE_TYPES) or (
         isinstance(images, np.ndarray) and images.dtype.kind in "uifb" and images.ndim in (2, 3)
     )
     return (image.copy() if isinstance(image, np.ndarray) else image for image in ([images] if single else images))
@@ -65,8 +94,7 @@ class Model:
 
     def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
         """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores."""
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {threads}")
+        check_threads(threads)
         path = Path(path)
         if path.is_dir():  # before the seconds that TensorFlow takes to load
             read_info(path).expect(self.kind, path)
@@ -84,10 +112,13 @@ class Model:
             self._by_process.setdefault(os.getpid(), (engine, ThreadPoolExecutor(engine.lanes, "tfface")))
         return self._by_process[os.getpid()]
 
-    def _process(self, chunk: list[tuple[int, Image]], compute: Compute, run: Run) -> list[Result]:
+    def _process(self, chunk: list[tuple[int, Image | InputError]], compute: Compute, run: Run) -> list[Result]:
         results: dict[int, Result] = {}
         faces = {}
         for place, image in chunk:
+            if isinstance(image, InputError):
+                results[place] = image
+                continue
             try:
                 faces[place] = as_face(image, self.info.input_size)
             except InputError as error:
@@ -106,10 +137,6 @@ class Model:
         if len(opening) == 1:
             yield from self._process(opening[0], compute, engine.run)
             return
-        pending: collections.deque[Future[list[Result]]] = collections.deque()
-        for chunk in itertools.chain(opening, chunks):
-            pending.append(lanes.submit(self._process, chunk, compute, engine.run_in_lane))
-            if len(pending) > 2 * engine.lanes:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+        process = functools.partial(self._process, compute=compute, run=engine.run_in_lane)
+        for results in in_order(lanes, process, itertools.chain(opening, chunks), 2 * engine.lanes):
+            yield from results

@@ -1,0 +1,107 @@
+"""Keeps a folder of aligned crops in step with a folder of photos."""
+
+import itertools
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfface.data.crop_ledger import FOLDER, Ledger, Stamp, open_ledger
+from tfface.data.folders import list_images
+from tfface.errors import InputError
+from tfface.files import atomic
+from tfface.runtime.aligner import Aligner, NoFaceError, Which
+from tfface.runtime.images import encode_image
+
+log = logging.getLogger(__name__)
+
+NO_FACE_LIST = f"{FOLDER}/no_face.txt"
+UNREADABLE_LIST = f"{FOLDER}/unreadable.txt"
+
+
+@dataclass
+class Outcome:
+    """The state of the whole folder, with what earlier runs did. Names are relative to the photos' folder."""
+
+    photos: int
+    crops: int = 0
+    #: How many photos an earlier run had finished.
+    kept: int = 0
+    no_face: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    def count(self, photo: str, crops: int) -> None:
+        self.crops += crops
+        if not crops:
+            self.no_face.append(photo)
+
+
+def _crop_names(photo: str, photos: Collection[str]) -> Iterator[str]:
+    """The main face takes the photo's own name, so that whatever lists the photos also lists their crops."""
+    yield photo
+    further = (f"{photo}.face{number}{os.path.splitext(photo)[1]}" for number in itertools.count(2))
+    yield from (name for name in further if name not in photos)
+
+
+def _stamp(path: str, settings: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:  # reading it names the fault
+        return Stamp(-1, -1, settings)
+    return Stamp(status.st_size, status.st_mtime_ns, settings)
+
+
+def _keep_finished(ledger: Ledger, images: Path, out: Path, stamps: dict[str, Stamp]) -> dict[str, int]:
+    """Deletes every crop that is out of date. Returns how many crops each finished photo has."""
+    recorded = ledger.photos()
+    if ledger.source != images.resolve():
+        # The folder may have moved. Any other folder's crops could be all that is left of its photos.
+        if any(name not in stamps or stamps[name].size != stamp.size for name, stamp in recorded.items()):
+            raise InputError(f"{out}: holds the crops of another folder, {ledger.source}; choose another --out")
+        ledger.source = images.resolve()
+    finished = {}
+    for name, stamp in recorded.items():
+        crops = ledger.crop_names(name) if stamps.get(name) == stamp else None
+        # A new photo may have the name that a further face took.
+        if crops is None or any(crop != name and crop in stamps for crop in crops):
+            ledger.remove(name)
+        else:
+            finished[name] = len(crops)
+    return finished
+
+
+def _write_list(path: Path, names: list[str]) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
+
+
+def update_crops(
+    aligner: Aligner, images: Path, out: Path, which: Which, progress: Callable[[list[str]], Iterator[str]] = iter
+) -> Outcome:
+    """Aligns the photos that `out` lacks, and drops the crops of those that changed or are gone."""
+    settings = aligner.settings(which)
+    stamps = {name: _stamp(os.path.join(images, name), settings) for name in list_images(images)}
+    with open_ledger(out) as ledger:
+        finished = _keep_finished(ledger, images, out, stamps)
+        outcome = Outcome(len(stamps), kept=len(finished))
+        for name, count in finished.items():
+            outcome.count(name, count)
+
+        names = [name for name in stamps if name not in finished]
+        results = aligner.stream_faces((os.path.join(images, name) for name in names), which)
+        for name, result in zip(progress(names), results, strict=True):
+            if isinstance(result, InputError) and not isinstance(result, NoFaceError):
+                # Left out of the ledger, so that the next run tries it again.
+                log.warning("Skipping %s", result)
+                outcome.unreadable.append(name)
+                continue
+            faces = [] if isinstance(result, InputError) else result
+            files = (encode_image(face.pixels, os.path.splitext(name)[1]) for face in faces)
+            ledger.add(name, stamps[name], dict(zip(_crop_names(name, stamps), files, strict=False)))
+            outcome.count(name, len(faces))
+
+        outcome.no_face.sort()
+        _write_list(out / NO_FACE_LIST, outcome.no_face)
+        _write_list(out / UNREADABLE_LIST, outcome.unreadable)
+    return outcome
