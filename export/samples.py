@@ -54,7 +54,9 @@ def gather_samples(run: Run, folders: Sequence[Path], options: ExportOptions) ->
     elif options.fixes_ranges:
         raise InputError("this export needs --calibration=DIR, a folder of aligned faces like those it will see")
     else:
-        log.warning("The run's training faces are gone, so the check uses drawn ones; --calibration gives real ones")
+        log.warning(
+            "The run has no training faces at hand, so the check uses drawn ones; --calibration gives real ones"
+        )
         images = [face for person in range(IMAGES_EACH // 2) for face in (draw_face(person, 0), draw_poor_face(person))]
         source = "drawn faces"
     if calibrates and len(images) < FEWEST_TO_CALIBRATE:

@@ -3,16 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from tfface.data.pickles import Call, read_pickle
+from tfface.data.pickles import NUMPY_NAMES, Call, read_pickle
 from tfface.errors import InputError
 from tfface.runtime.images import Encoded
 
-_NUMPY_MAKERS = ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")
-_ALLOWED = frozenset(
-    {"_codecs.encode", "__builtin__.bytes", "__builtin__.bytearray", "builtins.bytearray"}
-    | {"numpy.dtype", "numpy.ndarray"}
-    | {f"numpy.{core}.{maker}" for core in ("core", "_core") for maker in _NUMPY_MAKERS}
-)
+_ALLOWED = NUMPY_NAMES | {"__builtin__.bytes", "__builtin__.bytearray", "builtins.bytearray"}
 
 _Raw = bytes | bytearray | str
 

@@ -6,7 +6,7 @@ for its memo, and a deeply nested dictionary key crashes the interpreter.
 
 import codecs
 import pickletools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -14,8 +14,15 @@ from tfface.errors import InputError
 
 MAX_STEPS = 3_000_000
 MAX_VALUE_BYTES = 64 * 2**20
-#: The name of the `Call` that stands for something stored outside the pickle.
-PERSISTENT = "persistent id"
+#: What NumPy's arrays and scalars are pickled with, in NumPy 1 and 2 and in every protocol.
+NUMPY_NAMES = frozenset(
+    {"numpy.dtype", "numpy.ndarray", "_codecs.encode"}
+    | {
+        f"numpy.{core}.{maker}"
+        for core in ("core", "_core")
+        for maker in ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")
+    }
+)
 
 _MAX_NAME = 1000
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
@@ -25,6 +32,10 @@ _LITERALS = frozenset(
     | {"STRING", "BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"}
     | {"BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"}
 )
+
+
+class ForeignNameError(InputError):
+    """A pickle names a class or function that its kind of file does not need."""
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -63,8 +74,8 @@ def _short_text(value: object) -> str:
 class _Machine:
     """Pickle's stack machine, for the opcodes that plain data needs."""
 
-    def __init__(self, source: object, allowed: Collection[str]) -> None:
-        self._source, self._allowed = source, allowed
+    def __init__(self, source: object, allowed: Collection[str], resolve: Callable[[Any], Any] | None) -> None:
+        self._source, self._allowed, self._resolve = source, allowed, resolve
         self.stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
@@ -82,7 +93,9 @@ class _Machine:
     def _mention(self, *parts: object) -> Call:
         name = ".".join(map(_short_text, parts))
         if name not in self._allowed:
-            raise InputError(f"{self._source}: its pickle names {name[:100]!r}, which is not allowed. Nothing was run")
+            raise ForeignNameError(
+                f"{self._source}: its pickle names {name[:100]!r}, which is not allowed and was not run"
+            )
         return Call(name)
 
     def step(self, opcode: str, argument: Any) -> None:
@@ -128,22 +141,25 @@ class _Machine:
                 state = self.stack.pop()
                 if isinstance(self.stack[-1], Call):
                     self.stack[-1].state = state
-            case "BINPERSID":
-                self.stack.append(Call(PERSISTENT, self.stack.pop()))
+            case "BINPERSID" if self._resolve:
+                self.stack.append(self._resolve(self.stack.pop()))
             case "PROTO" | "FRAME":
                 pass
             case _:
                 raise ValueError(f"it uses {opcode}, which plain data does not need")
 
 
-def read_pickle(stream: IO[bytes], source: object, allowed: Collection[str] = ()) -> Any:
+def read_pickle(
+    stream: IO[bytes], source: object, allowed: Collection[str] = (), resolve: Callable[[Any], Any] | None = None
+) -> Any:
     """Reads one pickle, and leaves `stream` just after it.
 
     It returns numbers, text, bytes, tuples, lists, dicts with their keys as text, and a `Call` for
     whatever involves one of the `allowed` names. Python 2's byte strings come back as Latin-1 text.
+    `resolve` gives the value for a persistent id, which stands for something stored outside the pickle.
     Parts may be shared or hold themselves, so match the result against a pattern, and never print it.
     """
-    machine, bounded = _Machine(source, allowed), _Bounded(stream)
+    machine, bounded = _Machine(source, allowed, resolve), _Bounded(stream)
     try:
         for _ in range(MAX_STEPS):
             opcode = _OPCODES.get(bounded.read(1))
