@@ -32,15 +32,21 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """Returns a text file's lines that are not blank, each with its line number."""
+def iterate_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields a text file's lines that are not blank, each with its line number."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path}: is larger than the {MAX_TEXT_BYTES // 2**20} MB that a text file may be")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if line.strip():
+                    yield number, line.removesuffix("\n")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from error
-    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    return list(iterate_lines(path))
 
 
 def check_version(path: Path, found: object, newest: int) -> None:

@@ -1,5 +1,6 @@
 import shutil
 import unicodedata
+import zlib
 
 import cv2
 import numpy as np
@@ -7,10 +8,12 @@ import pytest
 
 from support import faces
 from tfface import InputError
+from tfface.data import faces as face_sets
 from tfface.data import transforms
 from tfface.data.batches import EmbedderBatches, Shuffle
-from tfface.data.faces import load_labeled, load_unlabeled
+from tfface.data.faces import digest_files, load_labeled, load_unlabeled
 from tfface.data.folders import list_images
+from tfface.data.holdout import set_aside
 from tfface.data.sharpness import matching_sigmas
 from tfface.options import EmbedderOptions
 from tfface.runtime.images import write_image
@@ -114,3 +117,41 @@ def test_a_fingerprint_follows_the_content_and_not_the_place(tmp_path):
     assert load_labeled([first]).fingerprint() == load_labeled([second]).fingerprint()
     write_image(second / "p2/2.png", faces(1)[0])
     assert load_labeled([first]).fingerprint() != load_labeled([second]).fingerprint()
+
+
+def released_set(root):
+    """Two folders whose order, accents, depths and generated images all matter, in bytes that no encoder chose."""
+    people = ["a", "a b", "a-b", "B", "Zoe\u0308", "10", "9", "李"]
+    names = [f"one/{person}/{'deep/' * (shot % 2)}{shot}.pgm" for person in people for shot in range(50)]
+    names += ["one/loose.pgm", "two/Zoë/1.pgm", "two/a/1.pgm.style0.png", "two/alone/1.pgm"]
+    for number, name in enumerate(names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(b"P5 2 2 255 " + number.to_bytes(4))
+    return [root / "two", root / "one"]
+
+
+def test_folders_give_the_order_and_fingerprints_that_stored_runs_hold(tmp_path):
+    roots = released_set(tmp_path)
+    labeled = load_labeled(roots)
+    rest, pairs = set_aside(labeled, 0.4)
+    assert [each.fingerprint() for each in (labeled, load_unlabeled(roots), rest)] == [
+        "403 images (cd83588ba3d3)",
+        "404 images (121126a4e2cd)",
+        "251 images (b8a3c0e8f532)",
+    ]
+    assert digest_files(pairs.people, pairs.images) == "354640add8b1"
+    assert labeled.people == ["10", "9", "B", "Zoë", "a", "a b", "a-b", "alone", "李"]
+    orders = [zlib.crc32(str(array.tolist()).encode()) for array in (labeled.labels, rest.labels, pairs.indices)]
+    assert orders == [2199651308, 2414383244, 4216977430]
+
+
+def test_only_a_small_set_keeps_its_pixels_and_nobody_can_change_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(face_sets, "_MOST_KEPT_PIXELS", 29 * 56**2)
+    large = load_unlabeled([flat_people(tmp_path / "set")], 56)
+    small = large.subset(range(1, 30))
+    for each in (large, small):
+        with pytest.raises(ValueError, match="read-only"):
+            each.read(4)[0][0] = 0
+    shutil.rmtree(tmp_path / "set")
+    assert large.try_read(4) is None
+    assert small.try_read(4).mean() == 15

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfface.errors import InputError, first_few
@@ -12,11 +13,12 @@ log = logging.getLogger(__name__)
 
 # What archivers, file servers and Windows leave beside photos.
 _CLUTTER = frozenset({"__macosx", "@eadir", "thumbs.db", "desktop.ini"})
+_GENERATED = re.compile(r"\.\w+\.(style\d+|view_[^/]+)\.png$")
 
 
 def is_generated(name: str) -> bool:
     """Whether `tfface generate` gave an image this name."""
-    return re.search(r"\.\w+\.(style\d+|view_[^/]+)\.png$", name) is not None
+    return name.endswith(".png") and _GENERATED.search(name) is not None
 
 
 def check_folder(path: Path) -> None:
@@ -24,30 +26,45 @@ def check_folder(path: Path) -> None:
         raise InputError(f"{path}: {'is not a folder' if path.exists() else 'no such folder'}")
 
 
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def _walk(folder: str, prefix: str = "", ancestors: tuple[tuple[int, int], ...] = ()) -> Iterator[list[str]]:
+    """Yields the files of each folder, by their relative paths."""
+    status = os.stat(folder)
+    if (status.st_dev, status.st_ino) in ancestors:  # a link back up the tree
+        return
+    files, inner = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] != "." and name.lower() not in _CLUTTER:
+                if entry.is_dir():
+                    inner.append(name)
+                else:
+                    files.append(prefix + name)
+    # Nearly in the final order, which makes sorting it all cheap.
+    yield sorted(files)
+    for name in sorted(inner):
+        yield from _walk(os.path.join(folder, name), f"{prefix}{name}/", (*ancestors, (status.st_dev, status.st_ino)))
+
+
+def holds_images(root: Path) -> bool:
+    return any(is_image(name) for names in _walk(str(root)) for name in names)
+
+
 def list_images(root: Path) -> list[str]:
     """Returns the sorted paths of all images under `root`, relative to it, with forward slashes."""
     check_folder(root)
     images: list[str] = []
     others: list[str] = []
-
-    def visit(folder: str, prefix: str, ancestors: tuple[tuple[int, int], ...]) -> None:
-        status = os.stat(folder)
-        if (status.st_dev, status.st_ino) in ancestors:  # a link back up the tree
-            return
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                name = entry.name.lower()
-                if name.startswith(".") or name in _CLUTTER:
-                    continue
-                if entry.is_dir():
-                    visit(entry.path, f"{prefix}{entry.name}/", (*ancestors, (status.st_dev, status.st_ino)))
-                else:
-                    is_image = name[name.rfind(".") :] in IMAGE_SUFFIXES
-                    (images if is_image else others).append(prefix + entry.name)
-
-    visit(str(root), "", ())
+    for names in _walk(str(root)):
+        for name in names:
+            (images if is_image(name) else others).append(name)
     if others:
         log.warning("%s: ignoring what is not %s: %s", root, FORMAT_NAMES, first_few(sorted(others)))
     if not images:
         raise InputError(f"{root}: holds no {FORMAT_NAMES} images")
-    return sorted(images)
+    images.sort()
+    return images

@@ -1,7 +1,8 @@
 """Reads tables as editors and spreadsheets save them."""
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tfface.errors import InputError
@@ -9,8 +10,13 @@ from tfface.files import read_lines
 
 SEPARATORS = "\t;,|"
 
+_NEEDS_PARSER = re.compile(r'["\r\n]')
+
 
 def split_line(path: Path, number: int, line: str, separator: str) -> list[str]:
+    # The same cells, without setting up a parser for each of a million lines.
+    if separator != " " and 0 < len(line) < csv.field_size_limit() and not _NEEDS_PARSER.search(line):
+        return list(map(str.strip, line.split(separator)))
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error as error:
@@ -21,11 +27,22 @@ def read_table(
     path: Path, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields (line number, cells) for each row below the header, which is the first line to name the columns."""
-    lines = iter(read_lines(path))
+    yield from parse_table(path, read_lines(path), required, optional)
+
+
+def parse_table(
+    path: Path,
+    lines: Iterable[tuple[int, str]],
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    separators: str = SEPARATORS,
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """`read_table`, on numbered lines."""
+    lines = iter(lines)
     candidates = (
         ([cell.lower() for cell in split_line(path, number, line, separator)], separator)
         for number, line in lines
-        for separator in SEPARATORS
+        for separator in separators
     )
     header, separator = next((found for found in candidates if set(required) <= set(found[0])), ([], ""))
     if not header:
@@ -36,11 +53,13 @@ def read_table(
 
     for number, line in lines:
         row = split_line(path, number, line, separator)
-        if any(row[len(header) :]):
-            raise InputError(f"{path}, line {number}: has {len(row)} cells under {len(header)} columns")
-        cells = {name: row[index] if index < len(row) else "" for name, index in columns.items()}
-        empty = [name for name, cell in cells.items() if not cell]
-        if empty and any(row):
-            raise InputError(f"{path}, line {number}: has no {empty[0]}")
-        if not empty and [cell.lower() for cell in cells.values()] != list(cells):
+        if len(row) != len(header):
+            if any(row[len(header) :]):
+                raise InputError(f"{path}, line {number}: has {len(row)} cells under {len(header)} columns")
+            row += [""] * (len(header) - len(row))
+        cells = {name: row[index] for name, index in columns.items()}
+        if not all(cells.values()):
+            if any(row):
+                raise InputError(f"{path}, line {number}: has no {next(name for name in cells if not cells[name])}")
+        elif list(map(str.lower, cells.values())) != list(cells):
             yield number, cells

@@ -1,6 +1,5 @@
 """Multi-view sets: a manifest, or the folders of CompCars or Multi-PIE."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from tfface.data.faces import FaceSet
 from tfface.data.folders import check_folder, list_images
+from tfface.data.sources import Files
 from tfface.data.tables import read_table
 from tfface.data.view_names import as_number, view_name
 from tfface.errors import InputError, first_few
@@ -118,14 +118,14 @@ def load_views(path: Path, size: int) -> tuple[ViewSet, ViewSet]:
     words = [view for view in view_names if as_number(view) is None]
     if 0 < len(words) < len(view_names):
         raise InputError(f"{path}: views must be all numbers or all words; these are no numbers: {first_few(words)}")
-    images = FaceSet(
-        [path],
-        [os.path.join(root, picture.name) for picture in pictures],
+    files = Files(
+        root,
+        [picture.name for picture in pictures],
         [f"{picture.name} {picture.identity} {picture.view}" for picture in pictures],
         [picture.identity for picture in pictures],
-        size,
         [picture.box for picture in pictures],
     )
+    images = FaceSet([path], [files], size)
     images.check()
     index_of = {view: index for index, view in enumerate(view_names)}
     everything = ViewSet(images, np.array([index_of[picture.view] for picture in pictures], np.int32), view_names)
