@@ -10,12 +10,13 @@ from support import faces
 from tfface import InputError
 from tfface.data import faces as face_sets
 from tfface.data import transforms
-from tfface.data.batches import EmbedderBatches, Shuffle
+from tfface.data.batches import Shuffle
+from tfface.data.embedder_batches import EmbedderBatches
 from tfface.data.faces import digest_files, load_labeled, load_unlabeled
 from tfface.data.folders import list_images
 from tfface.data.holdout import set_aside
 from tfface.data.sharpness import matching_sigmas
-from tfface.options import EmbedderOptions
+from tfface.options import EmbedderOptions, LoopOptions
 from tfface.runtime.images import write_image
 
 
@@ -62,7 +63,7 @@ def test_an_unreadable_face_is_named_once_and_replaced_with_a_true_label(tmp_pat
     (tmp_path / "p0/0.png").write_bytes(b"oops")
     labeled = load_labeled([tmp_path])
     (tmp_path / "p3/1.png").unlink()
-    batch = EmbedderBatches(labeled, None, False, EmbedderOptions(batch_size=60), 0, 1)(0, 0)
+    batch = EmbedderBatches(labeled, None, False, EmbedderOptions(batch_size=60), LoopOptions(), 1)(0, 0)
     np.testing.assert_array_equal(batch["clean"].mean(axis=(1, 2, 3)), 10 * batch["clean_labels"] + 5)
     assert set(labeled.unreadable) == {str(tmp_path / "p0/0.png"), str(tmp_path / "p3/1.png")}
     assert caplog.text.count("p0/0.png") == caplog.text.count("p3/1.png") == 1
@@ -85,10 +86,10 @@ def test_every_epoch_is_a_new_permutation_of_the_whole_set():
 def test_the_papers_batch_and_its_split_over_replicas(drawn):
     sets = load_labeled([drawn / "labeled"]), load_unlabeled([drawn / "unlabeled"])
     options = EmbedderOptions(consistency_weight=0.2, jitter=0.05)
-    whole = EmbedderBatches(*sets, True, options, 0, 1)(7, 0)
+    whole = EmbedderBatches(*sets, True, options, LoopOptions(), 1)(7, 0)
     sizes = {name: len(whole[name]) for name in ("clean", "augmented", "styles", "unlabeled", "perturbed")}
     assert sizes == {"clean": 154, "augmented": 38, "styles": 38, "unlabeled": 64, "perturbed": 64}
-    halves = [EmbedderBatches(*sets, True, options, 0, 2)(7, replica) for replica in range(2)]
+    halves = [EmbedderBatches(*sets, True, options, LoopOptions(), 2)(7, replica) for replica in range(2)]
     np.testing.assert_equal({name: np.concatenate([half[name] for half in halves]) for name in whole}, whole)
 
 

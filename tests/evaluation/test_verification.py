@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import run_cli, unit
+from tfface.data.pairs import Pairs
 from tfface.evaluation.verification import Verification, measure_threshold, threshold_at_far, verify
 
 
@@ -48,8 +49,9 @@ def test_the_stored_threshold_counts_only_impostors_and_needs_enough_of_them():
     )
     scores = unit(embeddings) @ unit(embeddings).T
     impostor = np.array([scores[i, j] for i in range(60) for j in range(i) if labels[i] != labels[j]])
-    assert np.sum(impostor > measure_threshold(embeddings, labels, 0.1) + 1e-12) == 171
-    assert measure_threshold(embeddings, labels, 1e-3) is None
+    measured = Pairs([], [str(label) for label in labels], np.zeros((0, 2), int), 1).impostor_cosines(embeddings)
+    assert np.sum(impostor > measure_threshold(measured, 0.1) + 1e-12) == 171
+    assert measure_threshold(measured, 1e-3) is None
 
 
 def test_the_reference_embeddings_score_as_in_insightface(real_data, tmp_path, capsys):

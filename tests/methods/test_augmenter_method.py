@@ -1,9 +1,8 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from support import stepper, faces, log_d
+from support import faces, log_d, stepper
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.options import AugmenterOptions
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import stepper, faces, log_d, unit
+from support import faces, log_d, stepper, unit
 from tfface.methods.base import RateSchedule
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models import Generator

@@ -1,9 +1,8 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from support import stepper, faces
+from support import faces, stepper
 from tfface.methods.views import ViewMethod
 from tfface.options import ViewOptions
 

@@ -14,7 +14,6 @@ REPORTED_FARS = (1e-1, 1e-2, 1e-3, 1e-4)
 FEWEST_FALSE_ACCEPTS = 10
 
 _DISTANCE_THRESHOLDS = np.arange(0, 4, 0.01)
-_MOST_IMAGES_FOR_THRESHOLD = 5000
 _MOST_PRODUCTS_A_PAIR = 8
 
 
@@ -58,11 +57,8 @@ def threshold_at_far(impostor: np.ndarray, far: float) -> float | None:
     return None if place is None else float(np.partition(impostor, place)[place])
 
 
-def measure_threshold(embeddings: np.ndarray, labels: np.ndarray, far: float) -> float | None:
-    """The cosine threshold for `far`, over every pair of images of two different people."""
-    stride = -(-len(labels) // _MOST_IMAGES_FOR_THRESHOLD)
-    units, labels = normalise(embeddings[::stride]), labels[::stride]
-    impostor = (units @ units.T)[np.triu(labels[:, None] != labels)]
+def measure_threshold(impostor: np.ndarray, far: float) -> float | None:
+    """The threshold for a model to store, or None if too few impostors would pass it to trust it."""
     return threshold_at_far(impostor, far) if far * len(impostor) >= FEWEST_FALSE_ACCEPTS else None
 
 

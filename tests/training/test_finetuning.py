@@ -1,0 +1,42 @@
+import json
+import shutil
+
+import numpy as np
+
+import tfface
+from support import checkpoint_of, run_cli, unit
+from tfface.models.storage import load_product
+
+
+def test_fine_tuning_starts_from_the_model_and_its_class_means(drawn, trained, tmp_path):
+    flags = [f"--init={trained / 'embedder'}", "--steps=1", "--batch_size=8", "--learning_rate=0", "--holdout=0"]
+    assert run_cli("train", "embedder", f"--labeled={drawn / 'labeled'}", *flags, f"--out={tmp_path}") == 0
+    model = tfface.Embedder(trained / "embedder.tflite")
+    means = [unit(model.embed(sorted(person.iterdir()))).mean(axis=0) for person in sorted(drawn.glob("labeled/*"))]
+    np.testing.assert_allclose(checkpoint_of(tmp_path)["embedder/1/0"], unit(means), atol=1e-4)
+    before, after = (load_product(run / "model.keras") for run in (trained / "embedder", tmp_path))
+    np.testing.assert_equal(*([w.numpy() for w in model.trainable_weights] for model in (before, after)))
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["init"] == model.info.model_id
+
+
+def test_fine_tuning_refuses_another_network(drawn, trained, tmp_path, capsys):
+    command = ["train", "embedder", f"--labeled={drawn / 'labeled'}", f"--out={tmp_path}"]
+    assert run_cli(*command, f"--init={trained / 'embedder'}", "--backbone=mbf") == 2
+    assert "its backbone is edge" in capsys.readouterr().err
+    assert run_cli(*command, f"--init={trained / 'augmenter'}") == 2
+    assert "a trained embedder is needed" in capsys.readouterr().err
+
+
+def test_a_run_stored_before_an_option_existed_still_resumes(pipeline_flags, trained, tmp_path, capsys):
+    run = shutil.copytree(trained / "embedder", tmp_path / "run")
+    stored = json.loads((run / "run.json").read_text())
+    for name in ("reuse", "handwritten", "class_share", "init"):
+        del stored["settings"][name]
+    (run / "run.json").write_text(json.dumps(stored))
+    (run / "model.json").unlink()
+    flags = [flag for flag in pipeline_flags if not flag.startswith("--augmenter_")]
+    command = ["train", "embedder", *flags, f"--augmenter={trained / 'augmenter'}", f"--out={run}"]
+    assert run_cli(*command, "--reuse=2") == 2
+    assert "reuse was 1 and is now 2" in capsys.readouterr().err
+    assert run_cli(*command, "--reuse=1") == 0
+    assert tfface.Embedder(run).info.model_id == tfface.Embedder(trained / "embedder.tflite").info.model_id
