@@ -1,6 +1,7 @@
 """`tfface report`, and the report that `pipeline` ends with."""
 
 import contextlib
+import itertools
 import logging
 import os
 from collections.abc import Sequence
@@ -130,7 +131,7 @@ def write_pipeline_report(
     """
     subjects = [_Subject("the adapted model" if before else model.name, model, run, embeddings)]
     if before:
-        subjects.insert(0, _Subject("the initial model", before, None))
+        subjects.insert(0, _Subject("the initial model", before, Run(before) if before.is_dir() else None))
     return _write(
         out, subjects, [Benchmark(pairs_name, pairs, groups)], unlabeled, augmenter, faces=faces, banner=banner
     )
@@ -198,10 +199,12 @@ def _benchmarks(lists: Sequence[Path], folders: Sequence[Path], groups: Path | N
         raise InputError(
             f"got {len(lists)} --pairs and {len(folders)} --images; give one of either, or as many of each"
         )
-    names = short_names(folders if len(set(folders)) == count else [*lists] * (count // len(lists)))
+    lists, folders = ([*paths] * (count // len(paths)) if paths else [] for paths in (lists, folders))
+    telling = [short_names(paths) for paths in (lists, folders) if len(set(paths)) > 1]
+    names = [" in ".join(parts) for parts in zip(*telling, strict=True)] or short_names(folders or lists)
     benchmarks = []
-    for place, name in enumerate(names):
-        pairs = load_pairs(lists[place % len(lists)], folders[place % len(folders)] if folders else None)
+    for name, path, folder in itertools.zip_longest(names, lists, folders):
+        pairs = load_pairs(path, folder)
         benchmarks.append(Benchmark(name, pairs, read_groups(groups, pairs) if groups else None))
     return benchmarks
 

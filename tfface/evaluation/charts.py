@@ -12,10 +12,10 @@ from tfface.evaluation.verification import Verification
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Models and domains start at opposite ends.
+# Mostly Okabe and Ito's colours, which stay apart under colour blindness. The first models and domains share none.
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000", "#8c6d31")
-DOMAIN_COLOURS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#000000", "#d55e00", "#0072b2")
-UNLABELED_COLOUR = "#555b66"
+DOMAIN_COLOURS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#999999", "#d55e00", "#0072b2")
+UNLABELED_COLOUR = "#2b3038"
 
 _INK = "#444b55"
 _MOST_CURVE_POINTS = 300
@@ -85,7 +85,7 @@ def histogram_chart(domains: Sequence[tuple[np.ndarray, np.ndarray, str]], lowes
         for cosines, sign in ((impostor, 1), (genuine, -1)):
             if len(cosines):
                 shares = sign * np.histogram(np.clip(cosines, -1, 1), edges)[0] / len(cosines)
-                axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.2), edgecolor=colour, linewidth=1.2)
+                axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.1), edgecolor=colour, linewidth=1.2)
     axes.axhline(0, color=_INK, linewidth=0.8)
     for kind, height in (("impostor", 0.94), ("genuine", 0.03)):
         axes.text(0.01, height, kind, transform=axes.transAxes, color=_INK)

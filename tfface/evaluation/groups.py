@@ -74,8 +74,9 @@ def _match_paths(path: Path, images: list[str], known: dict[str, str]) -> list[s
 def read_groups(path: Path, pairs: Pairs) -> Groups:
     """Reads a table of `person` or `path`, and `group`. It may name more people than the pairs have, or fewer."""
     column, group_of = _read_rows(path)
-    if isinstance(pairs.images[0], Encoded):
-        raise InputError(f"{path}: the faces in a .bin have no names to look up; leave out --groups")
+    if isinstance(pairs.images[0], Encoded) and (column == "path" or not pairs.people):
+        advice = "use the columns person and group" if pairs.people else "leave out --groups"
+        raise InputError(f"{path}: faces out of a .bin or .rec have no paths to look up; {advice}")
     if column == "path":
         faces = [str(image) for image in pairs.images]
         keys = _match_paths(path, faces, group_of)

@@ -32,8 +32,8 @@ tr > :first-child { text-align: left; padding-left: 0; min-width: 6em; overflow-
 td small, th small { display: block; font-size: .85em }
 .key { display: inline-block; width: .75em; height: .75em; border-radius: 3px; margin-right: .4em }
 .legend { display: flex; flex-wrap: wrap; gap: 0 1.4em; max-width: none }
-.panels { display: grid; gap: 16px 20px; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)) }
-.panels.small { grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)) }
+.panels { display: grid; gap: 16px 40px; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)) }
+.panels.small { column-gap: 16px; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)) }
 figure { margin: 8px 0 0; break-inside: avoid }
 figcaption { font-weight: 600; font-size: .9em }
 img { display: block; width: 100% }

@@ -1,6 +1,7 @@
 """What the HTML report says, section by section."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
@@ -153,7 +154,8 @@ def _metrics(report: Report) -> Iterator[Element]:
     yield note(
         "Under each figure is its 95% confidence interval, which allows for pairs that share a person. "
         + "A gain is measured on the same pairs, so it can be clear even where the models' own intervals overlap. "
-        "It is bold if its interval leaves out zero, as about one in twenty will by chance." * (len(report.entries) > 1)
+        "It is coloured if its interval leaves out zero. Between equal models, up to one in twenty will be."
+        * (len(report.entries) > 1)
     )
     for index, benchmark in enumerate(report.benchmarks):
         cards = report.cards(index)
@@ -170,39 +172,48 @@ def _errors_cell(errors: Errors | None, scale: float) -> Element:
     return tag("span", _cell(value, span), tag("small", f"{errors.count:,} of {errors.pairs:,}"), track)
 
 
-def _group_table(
-    report: Report, benchmark: Benchmark, groups: Groups, key: tuple[str, str], card: Scorecard
-) -> Element:
-    threshold = shared_threshold(card.verification.impostor, report.far)
-    rows = group_rates(card.scores, benchmark.pairs, groups, threshold)
-    columns = []
-    for column in ([row.false_rejects for row in rows], [row.false_accepts for row in rows]):
-        # A tiny group's interval runs off the end, so that it does not squeeze the others.
-        rates = [errors.rate for errors in column if errors]
-        scale = max(2 * float(np.median([rate.high for rate in rates])), *(rate.value for rate in rates))
-        columns.append([_errors_cell(errors, scale) for errors in column])
-    headings = [_cell(row.name, f"{row.people:,} people") for row in rows]
-    caption = tag("figcaption", keyed(*key), f" on {benchmark.name} ", tag("small", f"threshold {threshold:.4f}"))
-    return tag(
-        "figure", caption, table(["Group", "False rejects", "False accepts"], zip(headings, *columns, strict=True))
-    )
+def _bar_scale(column: list[Errors | None]) -> float:
+    """Where the bars end. A tiny group's interval runs off the end, so that it does not squeeze the others."""
+    rates = [errors.rate for errors in column if errors]
+    widest = max(1.5 * float(np.median([rate.high for rate in rates])), *(rate.value for rate in rates))
+    return min(math.ceil(100 * widest) / 100, 1)
+
+
+def _group_tables(report: Report, index: int, groups: Groups) -> Iterator[Element]:
+    """One for each model, with their bars on the same scales."""
+    benchmark, cards = report.benchmarks[index], report.cards(index)
+    thresholds = [shared_threshold(card.verification.impostor, report.far) for card in cards]
+    rates = [group_rates(card.scores, benchmark.pairs, groups, at) for card, at in zip(cards, thresholds, strict=True)]
+    rejects = _bar_scale([row.false_rejects for rows in rates for row in rows])
+    accepts = _bar_scale([row.false_accepts for rows in rates for row in rows])
+    for key, threshold, rows in zip(report.model_keys, thresholds, rates, strict=True):
+        header: list[Content] = [
+            "Group",
+            _cell("False rejects", f"bars: 0 to {rejects:.0%}"),
+            _cell("False accepts", f"bars: 0 to {accepts:.0%}"),
+        ]
+        cells = [
+            [
+                _cell(row.name, f"{row.people:,} {'person' if row.people == 1 else 'people'}"),
+                _errors_cell(row.false_rejects, rejects),
+                _errors_cell(row.false_accepts, accepts),
+            ]
+            for row in rows
+        ]
+        caption = tag("figcaption", keyed(*key), f" on {benchmark.name} ", tag("small", f"threshold {threshold:.4f}"))
+        yield tag("figure", caption, table(header, cells))
 
 
 def _groups(report: Report) -> Iterator[Element]:
-    tables = [
-        _group_table(report, benchmark, benchmark.groups, key, card)
-        for index, benchmark in enumerate(report.benchmarks)
-        if benchmark.groups
-        for key, card in zip(report.model_keys, report.cards(index), strict=True)
-    ]
-    if tables:
+    parts = [panels(_group_tables(report, i, test.groups)) for i, test in enumerate(report.benchmarks) if test.groups]
+    if parts:
         yield tag("h2", "Errors by group")
         yield note(
             f"All groups in a table share one threshold: the lowest that accepts at most {percent(report.far)} of all "
             "its impostor pairs. A pair counts in a group if both its faces are in it. Each rate has its 95% interval "
             "and its counts. A wide interval means too few pairs to judge, not that the group is served well."
         )
-        yield panels(tables)
+        yield from parts
 
 
 def _curves_of_errors(report: Report) -> Iterator[Element]:
@@ -281,7 +292,7 @@ def _training(report: Report) -> Iterator[Element]:
         yield legend(key for _, key in trained)
         yield _curve_panels([(curves, colour) for curves, (_, colour) in trained])
     if without := [entry.name for entry in report.entries if not entry.curves]:
-        yield note(f"No training logs were found for {', '.join(without)}. --run gives an exported file's run.")
+        yield note(f"There are no logs of {', '.join(without)}. For an exported file, name its run with --run.")
 
 
 def _augmenter(report: Report) -> Iterator[Element]:
