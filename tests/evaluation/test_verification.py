@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from identification_reference import nearest_point_by_sklearn
 
 from support import run_cli, unit
-from tfface.evaluation.verification import Verification, measure_threshold, threshold_at_far, verify
+from tfface.evaluation import verification
+from tfface.evaluation.verification import (
+    Scores,
+    Verification,
+    measure_threshold,
+    pair_cosines,
+    threshold_at_far,
+    verify,
+)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -39,6 +48,38 @@ def test_tar_and_roc_by_hand():
     assert (result.tar(0.25), result.tar(0.5), result.tar(0.2)) == (0.5, 0.75, None)
     assert np.array(result.roc()).T.tolist() == [[0, 0.25], [0.25, 0.5], [0.5, 0.75], [0.75, 1], [1, 1]]
     assert "not measurable with 4 impostor pairs" in result.table()
+
+
+SCORES = st.lists(st.integers(0, 8) | st.integers(0, 300), min_size=1, max_size=40)
+
+
+@given(SCORES, SCORES)
+def test_the_nearest_point_is_that_of_scikit_learns_curve(genuine, impostor):
+    scores = Scores(np.array(genuine, float), np.array(impostor, float))
+    for far in (0.001, 0.1, 0.25, 0.5, 0.7, 0.99):
+        assert scores.nearest_point(far) == nearest_point_by_sklearn(genuine, impostor, far)
+
+
+@given(SCORES, SCORES)
+def test_the_roc_passes_through_every_threshold(genuine, impostor):
+    genuine, impostor = np.array(genuine, float), np.array(impostor, float)
+    far, tar = Scores(genuine, impostor).roc()
+    for threshold in impostor:
+        assert np.interp(np.mean(impostor > threshold), far, tar) == pytest.approx(np.mean(genuine > threshold))
+
+
+def test_the_nearest_point_may_exceed_the_far_and_stands_beside_ours():
+    result = Verification(np.array([9.5, 8.5, 7.5]), np.arange(-9.0, 10), np.array([1.0]))
+    assert (result.metrics()["tar_at_far"]["0.1"], result.metrics()["nearest_tar_at_far"]["0.1"]) == (2 / 3, 1)
+    assert "TAR at FAR 0.1     0.666667\n  nearest point    1.000000 at FAR 0.1053\n" in result.table()
+
+
+@pytest.mark.parametrize("pairs", [30, 3000], ids=["sparse", "dense"])
+def test_pair_cosines_in_any_order(pairs, monkeypatch):
+    monkeypatch.setattr(verification, "SCORES_AT_ONCE", 500)
+    rng = np.random.default_rng(0)
+    units, indices = unit(rng.normal(size=(100, 5))), rng.integers((10, 0), (100, 60), (pairs, 2))
+    np.testing.assert_allclose(pair_cosines(units, indices), [units[i] @ units[j] for i, j in indices])
 
 
 def test_the_stored_threshold_counts_only_impostors_and_needs_enough_of_them():

@@ -60,7 +60,7 @@ def _templates(flags: Flags, protocol: Ijb, lists: Path) -> np.ndarray:
 def _evaluate(flags: Flags) -> IjbResult:
     name, lists = find_protocol(flags.root)
     if name != "IJB-S":
-        protocol = read_ijb(name, lists)
+        protocol = read_ijb(name, lists, warp=bool(flags.model))
         return score_ijb(protocol, _templates(flags, protocol, lists))
     if flags.embeddings:
         stored = _load(flags.embeddings)

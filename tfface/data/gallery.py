@@ -18,7 +18,7 @@ from tfface.runtime.model import default_threads
 log = logging.getLogger(__name__)
 
 _THUMBNAIL = 24
-# In LFW, thumbnails of a resized or recompressed copy correlate above 0.997, and of two photos below 0.98.
+# In LFW, the thumbnail of a resaved copy correlates above 0.997, and that of another photo hardly ever above 0.98.
 _SAME_PHOTO = 0.995
 
 

@@ -92,19 +92,18 @@ class _Templates:
             log.warning("%s: may be cut off, as these templates are not used: %s", source, examples)
 
 
-def _read_detections(path: Path, faces: np.ndarray, faces_path: Path) -> np.ndarray:
+def _read_detections(path: Path, faces: np.ndarray, faces_path: Path, warp: bool) -> np.ndarray:
     detections = read_rows(path, _DETECTION, "a name, ten coordinates and a score")
     if len(detections) != len(faces):
         raise InputError(f"{path}: has {len(detections):,} faces, but {faces_path.name} has {len(faces):,}")
     landmarks, scores = detections["landmarks"], detections["score"]
+    unusable = ~np.isfinite(landmarks).all(axis=(1, 2)) | (landmarks == landmarks[:, :1]).all(axis=(1, 2))
     faults = {
         f"is not where {faces_path.name} has it; both must list the faces in one order": (
             detections["name"] != faces["name"]
         ),
-        "needs five finite landmarks, not all alike": (
-            ~np.isfinite(landmarks).all(axis=(1, 2)) | (landmarks == landmarks[:, :1]).all(axis=(1, 2))
-        ),
-        "needs a detector score from 0 to 1": ~((scores >= 0) & (scores <= 1)),
+        "needs five finite landmarks, not all alike": warp & unusable,
+        "needs a detector score of 0 or more": ~np.isfinite(scores) | (scores < 0),
     }
     for fault, rows in faults.items():
         if rows.any():
@@ -155,8 +154,11 @@ def _read_searches(paths: list[Path], templates: _Templates) -> list[Subjects]:
     return lists
 
 
-def read_ijb(name: str, meta: Path) -> Ijb:
-    """Reads and checks the lists in `meta`. Either the pair list or the 1:N lists may be absent."""
+def read_ijb(name: str, meta: Path, *, warp: bool = True) -> Ijb:
+    """Reads and checks the lists in `meta`. Either the pair list or the 1:N lists may be absent.
+
+    Unless crops are to be warped, their landmarks may be any numbers.
+    """
     prefix = MARKERS[name].partition("_")[0]
     faces_path, pairs_path = meta / MARKERS[name], meta / f"{prefix}_template_pair_label.txt"
     search_names = ["probe_mixed", *(f"gallery_{gallery}" for gallery in _GALLERIES[name])]
@@ -170,7 +172,7 @@ def read_ijb(name: str, meta: Path) -> Ijb:
         log.warning("%s: skipping 1:1, for lack of %s", meta, pairs_path.name)
 
     faces = read_rows(faces_path, _FACE, "a name, a template and a media number")
-    detections = _read_detections(meta / f"{prefix}_name_5pts_score.txt", faces, faces_path)
+    detections = _read_detections(meta / f"{prefix}_name_5pts_score.txt", faces, faces_path, warp)
     templates = _Templates(faces_path, faces["template"])
     searches = [] if absent else _read_searches(search_paths, templates)
     pairs, same = _read_pairs(pairs_path, templates) if has_pairs else (np.empty((0, 2), int), np.empty(0, bool))

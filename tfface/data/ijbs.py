@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 # The metadata has a line for every box in every frame.
 MAX_METADATA_BYTES = 2**32
 
+_METADATA = MARKERS["IJB-S"]
 _PROBES = "cs6_surveillance_to_single-booking_probe.csv"
 _GALLERIES = {"surveillance to still": "single", "surveillance to booking": "booking"}
 # The lists differ in their columns, but in each the subject stands just before the media.
@@ -54,7 +55,7 @@ def _read_media(path: Path, *, subjects: bool) -> set[Sighting]:
                     raise bad_line(path, number, line, expected)
             elif match[1] or not subjects:
                 found.add((int(match[1]) if subjects else -1, f"{match[2]}_{match[3]}".lower()))
-            elif path.name != MARKERS["IJB-S"] or match[2].lower() == "videos":
+            elif path.name != _METADATA or match[2].lower() == "videos":  # only its videos are used
                 raise bad_line(path, number, line, expected)
     if not found:
         raise InputError(f"{path}: has no line with {expected}")
@@ -89,9 +90,9 @@ def find_crops(root: Path) -> tuple[Path, list[str]]:
 def _read_templates(lists: Path) -> dict[Path, list[list[Sighting]]]:
     """The templates of the probes, then of each gallery."""
     videos = {video for _, video in _read_media(lists / _PROBES, subjects=False)}
-    sightings = _read_media(lists / MARKERS["IJB-S"], subjects=True)
+    sightings = _read_media(lists / _METADATA, subjects=True)
     if unknown := sorted(videos - {media for _, media in sightings}):
-        log.warning("%s: may be cut off, as it has nobody in %s", lists / MARKERS["IJB-S"], first_few(unknown))
+        log.warning("%s: may be cut off, as it has nobody in %s", lists / _METADATA, first_few(unknown))
     templates = {lists / _PROBES: [[sighting] for sighting in sorted(sightings) if sighting[1] in videos]}
     for kind in _GALLERIES.values():
         for half in ("g1", "g2"):
@@ -100,7 +101,7 @@ def _read_templates(lists: Path) -> dict[Path, list[list[Sighting]]]:
             for sighting in sorted(_read_media(path, subjects=True)):
                 stills.setdefault(sighting[0], []).append(sighting)
             if not any(template[0][0] in stills for template in templates[lists / _PROBES]):
-                raise InputError(f"{path}: has none of the subjects in the videos of {_PROBES}")
+                raise InputError(f"{path}: has none of the subjects that {_METADATA} gives the probes' videos")
             templates[path] = list(stills.values())
     return templates
 
@@ -124,8 +125,8 @@ def read_ijbs(lists: Path, available: Sequence[str], source: object) -> IjbS:
             faces = np.array([index_of.setdefault(name, len(index_of)) for name in names], int)
             members.append(np.column_stack([np.full_like(faces, index), faces]))
         empty = sum(not len(members[index]) for index in indices)
-        if empty == len(templates):
-            raise InputError(f"{path}: none of its templates has a crop in {source}")
+        if 2 * empty > len(templates):
+            raise InputError(f"{path}: {empty:,} of its {len(templates):,} templates have no crop in {source}")
         if empty:
             log.warning("%s: %d of %d templates have no crop, and count as misses", path, empty, len(templates))
     galleries = {name: sets[1 + 2 * place : 3 + 2 * place] for place, name in enumerate(_GALLERIES)}

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from tfface.errors import InputError
-from tfface.evaluation.verification import allowed_errors, normalise
+from tfface.evaluation.verification import SCORES_AT_ONCE, allowed_errors, normalise
 
 REPORTED_RANKS = (1, 5, 10)
 REPORTED_FPIRS = (1e-1, 1e-2, 1e-3)
-
-_SCORES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def identify(
     enrolled = normalise(gallery, np.float32)[order]
 
     ranks, top_scores = np.empty(len(probes), np.int64), np.empty(len(probes), np.float32)
-    step = max(16, _SCORES_AT_ONCE // len(gallery))
+    step = max(16, SCORES_AT_ONCE // len(gallery))
     for start in range(0, len(probes), step):
         block = slice(start, start + step)
         scores = normalise(probes[block], np.float32) @ enrolled.T

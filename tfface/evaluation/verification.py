@@ -12,6 +12,7 @@ METRICS_VERSION = 1
 REPORTED_FARS = (1e-1, 1e-2, 1e-3, 1e-4)
 # A threshold that fewer impostors than this would pass says little about the next impostor.
 FEWEST_FALSE_ACCEPTS = 10
+SCORES_AT_ONCE = 2**23
 
 _DISTANCE_THRESHOLDS = np.arange(0, 4, 0.01)
 _MOST_IMAGES_FOR_THRESHOLD = 5000
@@ -179,9 +180,16 @@ def pair_cosines(units: np.ndarray, indices: np.ndarray) -> np.ndarray:
     used[0, indices[:, 0]] = used[1, indices[:, 1]] = True
     if used.sum(axis=1).prod() > _MOST_PRODUCTS_A_PAIR * len(indices):
         return np.concatenate([np.vecdot(units[b[:, 0]], units[b[:, 1]]) for b in _blocks(indices)])
-    # The pairs are a good share of one set against another, so one matrix product is far quicker.
-    products, (rows, columns) = units[used[0]] @ units[used[1]].T, used.cumsum(axis=1) - 1
-    return np.concatenate([products[rows[b[:, 0]], columns[b[:, 1]]] for b in _blocks(indices)])
+    # The pairs are a good share of one set against another, so matrix products are far quicker: a band of rows each.
+    first, second, (rows, columns) = units[used[0]], units[used[1]], used.cumsum(axis=1) - 1
+    height = max(1, SCORES_AT_ONCE // len(second))
+    bands = (rows // height).astype(np.uint16)[indices[:, 0]]
+    scores, rows_in_band = np.empty(len(indices), units.dtype), rows % height
+    for band, top in enumerate(range(0, len(first), height)):
+        chosen = np.flatnonzero(bands == band)
+        pairs = indices.take(chosen, axis=0)
+        scores[chosen] = (first[top : top + height] @ second.T)[rows_in_band[pairs[:, 0]], columns[pairs[:, 1]]]
+    return scores
 
 
 def _blocks(indices: np.ndarray) -> list[np.ndarray]:
