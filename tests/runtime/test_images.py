@@ -11,7 +11,7 @@ from PIL import Image
 
 from support import faces
 from tfface import InputError
-from tfface.runtime.images import as_face, read_face
+from tfface.runtime.images import Encoded, as_face, read_face, read_photo, read_reduced
 
 RGB = faces(1)[0]
 BGR, GREY = RGB[..., ::-1], RGB[..., 1]
@@ -66,6 +66,18 @@ def test_exif_rotation_is_obeyed(tmp_path):
     exif[0x0112] = 6
     Image.fromarray(np.rot90(RGB)).save(tmp_path / "a.png", exif=exif)
     np.testing.assert_array_equal(read_face(tmp_path / "a.png", 112), RGB)
+
+
+def test_a_photo_has_any_shape_and_a_jpeg_may_decode_smaller(tmp_path):
+    wide, reserved, exif = RGB[:64].repeat(8, 0).repeat(8, 1), [], Image.Exif()
+    exif[0x0112] = 6
+    for name in ("a.png", "a.jpg"):
+        Image.fromarray(np.rot90(wide)).save(tmp_path / name, exif=exif, quality=95)
+    np.testing.assert_array_equal(read_photo(Encoded("a", (tmp_path / "a.png").read_bytes())), wide)
+    assert read_reduced(tmp_path / "a.png", 100, reserved.append)[1] == 1
+    pixels, divisor = read_reduced(tmp_path / "a.jpg", 20_000, reserved.append)
+    assert (divisor, reserved) == (4, [512 * 896, 128 * 224])
+    assert np.abs(pixels - wide[::4, ::4].astype(int)).mean() < 3
 
 
 def bmp_claiming(side):

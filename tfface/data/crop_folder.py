@@ -1,5 +1,6 @@
 """Keeps a folder of aligned crops in step with a folder of photos."""
 
+import hashlib
 import itertools
 import logging
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from tfface.data.crop_ledger import FOLDER, Ledger, Stamp, open_ledger
 from tfface.data.folders import list_images
-from tfface.errors import InputError
+from tfface.errors import InputError, first_few
 from tfface.files import atomic
 from tfface.runtime.aligner import Aligner, NoFaceError, Which
 from tfface.runtime.images import encode_image
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 NO_FACE_LIST = f"{FOLDER}/no_face.txt"
 UNREADABLE_LIST = f"{FOLDER}/unreadable.txt"
+# File systems take 255 bytes, and further faces add to the name.
+_LONGEST_NAME = 240
 
 
 @dataclass
@@ -40,7 +43,10 @@ class Outcome:
 def _crop_names(photo: str, photos: Collection[str]) -> Iterator[str]:
     """The main face takes the photo's own name, so that whatever lists the photos also lists their crops."""
     yield photo
-    further = (f"{photo}.face{number}{os.path.splitext(photo)[1]}" for number in itertools.count(2))
+    folder, slash, file = photo.rpartition("/")
+    if len(os.fsencode(file)) > _LONGEST_NAME:
+        file = f"{file[:40]}~{hashlib.sha256(os.fsencode(file)).hexdigest()[:16]}"
+    further = (f"{folder}{slash}{file}.face{number}{os.path.splitext(photo)[1]}" for number in itertools.count(2))
     yield from (name for name in further if name not in photos)
 
 
@@ -60,6 +66,8 @@ def _keep_finished(ledger: Ledger, images: Path, out: Path, stamps: dict[str, St
         if any(name not in stamps or stamps[name].size != stamp.size for name, stamp in recorded.items()):
             raise InputError(f"{out}: holds the crops of another folder, {ledger.source}; choose another --out")
         ledger.source = images.resolve()
+    if gone := [name for name in recorded if name not in stamps]:
+        log.warning("Deleting the crops of photos that are no longer in %s: %s", images, first_few(gone))
     finished = {}
     for name, stamp in recorded.items():
         crops = ledger.crop_names(name) if stamps.get(name) == stamp else None

@@ -14,13 +14,14 @@ from tfface.files import check_version
 FORMAT_VERSION = 1
 #: Hidden, so that the folder around it holds nothing but images.
 FOLDER = ".tfface-align"
+_MOST_CROP_BYTES = 2**17
 
 # Names are bytes, as a file's need not be UTF-8.
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE source (folder BLOB);
-CREATE TABLE photos (name BLOB PRIMARY KEY, size INTEGER, modified INTEGER, settings TEXT);
-CREATE TABLE crops (photo BLOB, name BLOB, size INTEGER, digest BLOB, PRIMARY KEY (photo, name));
+CREATE TABLE source (folder BLOB NOT NULL);
+CREATE TABLE photos (name BLOB NOT NULL PRIMARY KEY, size INTEGER, modified INTEGER, settings TEXT);
+CREATE TABLE crops (photo BLOB, name BLOB NOT NULL, size INTEGER NOT NULL, digest BLOB, PRIMARY KEY (photo, name));
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -38,12 +39,20 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:16]
 
 
-def _start_of(path: Path, size: int) -> bytes | None:
-    """A byte more than `size`, to tell a longer file. None for a link, a folder or nothing at all."""
-    if path.is_symlink() or not path.is_file():
+def _read_crop(path: Path) -> bytes | None:
+    """Enough of a file to tell whether it is a crop. None for a link, a folder or nothing at all."""
+    if os.path.islink(path) or not os.path.isfile(path):
         return None
     with path.open("rb") as file:
-        return file.read(size + 1)
+        return file.read(_MOST_CROP_BYTES)
+
+
+def _check_free(path: Path, crop: bytes) -> None:
+    """A file that is the crop, or the start of it as a power cut leaves one, holds nothing to lose."""
+    if os.path.lexists(path) and ((old := _read_crop(path)) is None or not crop.startswith(old)):
+        raise InputError(
+            f"{path}: is in the way of a crop, and is not as tfface wrote it; move it, or choose another --out"
+        )
 
 
 class Ledger:
@@ -52,7 +61,7 @@ class Ledger:
 
     @property
     def source(self) -> Path | None:
-        row = self._database.execute("SELECT folder FROM source").fetchone()
+        row = self._database.execute("SELECT CAST(folder AS BLOB) FROM source").fetchone()
         return Path(os.fsdecode(row[0])) if row else None
 
     @source.setter
@@ -79,10 +88,10 @@ class Ledger:
 
     def remove(self, photo: str) -> None:
         """Forgets a photo, and deletes those of its crops that are still exactly as they were written."""
-        for name, size, digest in self._crops(photo):
+        for name, _, digest in self._crops(photo):
             path = self._out / name
             inside = path.is_relative_to(self._out) and ".." not in Path(name).parts
-            if inside and (content := _start_of(path, min(size, 2**20))) and _digest(content) == digest:
+            if inside and (content := _read_crop(path)) and _digest(content) == digest:
                 path.unlink()
                 with contextlib.suppress(OSError):  # it holds something else
                     for folder in Path(name).parents[:-1]:
@@ -94,14 +103,7 @@ class Ledger:
     def add(self, photo: str, stamp: Stamp, crops: dict[str, bytes]) -> None:
         """Records the crops and then writes them, so that a crash leaves none unrecorded."""
         for name, content in crops.items():
-            path = self._out / name
-            # A file that is the crop, or the start of it as a power cut leaves one, holds nothing to lose.
-            if os.path.lexists(path) and not (
-                (old := _start_of(path, len(content))) is not None and content.startswith(old)
-            ):
-                raise InputError(
-                    f"{path}: is in the way of a crop, and tfface did not write it; move it, or choose another --out"
-                )
+            _check_free(self._out / name, content)
         key = os.fsencode(photo)
         with self._database:
             self._database.execute("INSERT INTO photos VALUES (?, ?, ?, ?)", [key, *stamp])
@@ -129,8 +131,10 @@ def open_ledger(out: Path) -> Iterator[Ledger]:
                 check_version(path, version, FORMAT_VERSION)
             else:
                 database.executescript(_SCHEMA)
+            if database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it fails SQLite's integrity check")
             yield Ledger(out, database)
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
             raise InputError(f"{out}: another `tfface align` is writing there") from error
         raise InputError(f"{path}: cannot be used ({error}); if it is damaged, align into a new folder") from error

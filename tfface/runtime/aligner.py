@@ -14,7 +14,7 @@ from tfface.errors import InputError
 from tfface.options import FACE_SIZE
 from tfface.runtime.alignment import TEMPLATE, cut, rescale, scale_of, similarity
 from tfface.runtime.detector import CONFIDENT, Detection, Detector, is_tilted
-from tfface.runtime.images import ARRAY_NAME, MAX_PIXELS, SOURCE_TYPES, as_photo, read_reduced
+from tfface.runtime.images import ARRAY_NAME, MAX_PHOTO_PIXELS, SOURCE_TYPES, as_photo, read_reduced
 from tfface.runtime.model import Image, Images, Result, check_threads, collect, count_cores, each_image, in_order
 
 Which: TypeAlias = Literal["main", "all"]
@@ -25,7 +25,7 @@ MIN_WIDTH = 16
 # How many pixels are searched: at a glance for a clear main face, and else in full. Each takes about 90 bytes.
 _GLANCE_AREA = 384 * 384
 _FULL_AREA = 1920 * 1088
-_CLEAR_SCORE, _CLEAR_WIDTH = 0.8, 32
+_CLEAR_SCORE, _CLEAR_WIDTH = 0.8, 24
 # Landmarks found on a narrower face are coarse, and a second look at one that is narrower in the photo gains nothing.
 _DETAILED_WIDTH = 40
 
@@ -109,7 +109,7 @@ class Aligner:
             raise InputError(f"min_score must be from 0.1 to 1; got {min_score}")
         self._threads, self._min_score = threads or count_cores(), min_score
         self._detector = Detector(detector)
-        self._budget = _Budget(MAX_PIXELS * 2)
+        self._budget = _Budget(MAX_PHOTO_PIXELS * 3 // 2)
 
     def _score_for(self, which: Which) -> float:
         if which not in MIN_SCORES:
@@ -124,7 +124,8 @@ class Aligner:
         """The faces, the main one first, and the scale of the photo at which they were found."""
         found, scale = self._detector.find(photo.pixels, area, min_score)
         faces = (face.scaled(photo.divisor) for face in found if face.width * photo.divisor >= MIN_WIDTH)
-        return sorted(faces, key=lambda face: -_prominence(face, photo.size)), scale / photo.divisor
+        ranked = sorted(faces, key=lambda face: (face.score < CONFIDENT, -_prominence(face, photo.size)))
+        return ranked, scale / photo.divisor
 
     def _find(self, photo: _Photo, which: Which) -> tuple[list[Detection], float]:
         if which == "all":
@@ -137,7 +138,8 @@ class Aligner:
 
     def _crop(self, photo: _Photo, face: Detection, scale: float) -> Face:
         landmarks = rescale(face.landmarks, 1 / photo.divisor)
-        if face.width >= _DETAILED_WIDTH and (face.width * scale < _DETAILED_WIDTH or is_tilted(landmarks)):
+        coarse, tight = face.width * scale < _DETAILED_WIDTH, face.width > photo.size.min() / 2
+        if face.width >= _DETAILED_WIDTH and (coarse or tight or is_tilted(landmarks)):
             landmarks = self._detector.look_again(photo.pixels, landmarks)
         pixels = cut(photo.pixels, landmarks, TEMPLATE, FACE_SIZE)
         return Face(pixels, face.box, rescale(landmarks, photo.divisor), face.score)

@@ -26,9 +26,9 @@ _NARROWEST = 12
 _SHORTEST_SIDE = 96
 # A second look sees the face upright, at a size that suits YuNet, with some of its surroundings.
 _LOOK_SIDE = 128
-_LOOK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.8 + _LOOK_SIDE / 2
-_MOST_LOOKS = 4
-_UPRIGHT_DEGREES = 6
+_LOOK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.9 + _LOOK_SIDE / 2
+_MOST_LOOKS = 5
+_UPRIGHT_DEGREES = 3
 
 _creating = threading.Lock()
 

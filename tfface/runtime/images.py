@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
@@ -18,6 +18,8 @@ from tfface.errors import InputError
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm"})
 FORMAT_NAMES = "JPEG, PNG, WebP, BMP or PGM"
 MAX_PIXELS = 64_000_000
+# A "64-megapixel" camera makes a little more than that.
+MAX_PHOTO_PIXELS = 80_000_000
 # Stretching by a tenth is within what a face's pose does anyway.
 MAX_ASPECT = 1.1
 ARRAY_NAME = "an image array"
@@ -26,6 +28,15 @@ ARRAY_NAME = "an image array"
 Box: TypeAlias = tuple[int, int, int, int]
 
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM")
+_JPEG_OPTIONS: dict[str, Any] = {"format": "JPEG", "quality": 95, "subsampling": 0}
+# Harder compression would take longer than finding the face.
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    ".png": {"format": "PNG", "compress_level": 1},
+    ".webp": {"format": "WEBP", "lossless": True, "method": 0, "quality": 0},
+    ".bmp": {"format": "BMP"},
+    ".pgm": {"format": "PPM"},
+    ".ppm": {"format": "PPM"},
+}
 
 
 @dataclass(frozen=True)
@@ -43,12 +54,13 @@ Source: TypeAlias = str | os.PathLike[str] | Encoded
 SOURCE_TYPES = (str, os.PathLike, Encoded)
 
 
-def _check_size(name: object, width: int, height: int) -> None:
-    if min(width, height) < 1 or width * height > MAX_PIXELS:
-        raise InputError(f"{name}: is {width}x{height}; an image may have from 1 to {MAX_PIXELS:,} pixels")
+def _check_size(name: object, width: int, height: int, most: int = MAX_PIXELS) -> None:
+    if min(width, height) < 1 or width * height > most:
+        raise InputError(f"{name}: is {width}x{height}; an image may have from 1 to {most:,} pixels")
 
 
 def _check_shape(name: object, width: int, height: int) -> None:
+    _check_size(name, width, height)
     if max(width, height) > MAX_ASPECT * min(width, height):
         raise InputError(
             f"{name}: is {width}x{height}, too far from square for a face crop; "
@@ -66,11 +78,11 @@ def _square_around(path: Source, box: Box) -> Box:
 
 
 @contextlib.contextmanager
-def _opened(path: Source) -> Iterator[Image.Image]:
+def _opened(path: Source, most_pixels: int) -> Iterator[Image.Image]:
     """Yields the image with only its header read. Whatever goes wrong in the block names the file and the cause."""
     try:
         with Image.open(io.BytesIO(path.data) if isinstance(path, Encoded) else path, formats=_PILLOW_FORMATS) as image:
-            _check_size(path, *image.size)
+            _check_size(path, *image.size, most_pixels)
             yield image
     except InputError:
         raise
@@ -103,7 +115,7 @@ def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
 
     With a `box`, the file may have any shape: the square around the box is cut out, padded with black.
     """
-    with _opened(path) as image:
+    with _opened(path, MAX_PIXELS) as image:
         if not box:
             _check_shape(path, *image.size)
         ImageOps.exif_transpose(image, in_place=True)
@@ -112,9 +124,7 @@ def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
 
 def read_photo(path: Source) -> np.ndarray:
     """Returns an image of any shape, upright, as (height, width, 3) RGB uint8, or raises InputError."""
-    with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(path, image)
+    return read_reduced(path, math.inf, lambda _: None)[0]
 
 
 def read_reduced(path: Source, area: float, reserve: Callable[[int], object]) -> tuple[np.ndarray, int]:
@@ -122,7 +132,7 @@ def read_reduced(path: Source, area: float, reserve: Callable[[int], object]) ->
 
     Returns the pixels and that divisor. `reserve` gets the number of pixels before they take any memory.
     """
-    with _opened(path) as image:
+    with _opened(path, MAX_PHOTO_PIXELS) as image:
         width, height = image.size
         scale = min(1, math.sqrt(area / (width * height)))
         draft = image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
@@ -137,7 +147,7 @@ def as_photo(image: np.ndarray) -> np.ndarray:
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
         raise InputError(f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}")
-    _check_size(ARRAY_NAME, pixels.shape[1], pixels.shape[0])
+    _check_size(ARRAY_NAME, pixels.shape[1], pixels.shape[0], MAX_PHOTO_PIXELS)
     return pixels
 
 
@@ -152,9 +162,8 @@ def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:
 
 def encode_image(pixels: np.ndarray, suffix: str) -> bytes:
     """The file for a suffix among IMAGE_SUFFIXES. Only JPEG loses anything, and little."""
-    kind = {".png": "PNG", ".webp": "WEBP", ".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(suffix.lower(), "JPEG")
     content = io.BytesIO()
-    Image.fromarray(pixels).save(content, kind, quality=95, subsampling=0, lossless=True, compress_level=1)
+    Image.fromarray(pixels).save(content, **_SAVE_OPTIONS.get(suffix.lower(), _JPEG_OPTIONS))
     return content.getvalue()
 
 
