@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from tfface import InputError
 from tfface.data.faces import load_labeled
 from tfface.data.holdout import set_aside
-from tfface.data.pairs import read_pairs
+from tfface.data.pairs import load_pairs, read_pairs
 
 FILES = ["Ann/Ann_0001.jpg", "Ann/Ann_0002.PNG", "Zoe\u0308/Zoe\u0308_0001.jpg", "Zoe\u0308/Zoe\u0308_0012.webp"]
 CLEAN = "2\t1\nAnn\t1\t2\nAnn\t1\tZoë\t1\nZoë\t1\t12\nZoë\t12\tAnn\t2\n"
@@ -54,6 +55,15 @@ def test_pairs_as_people_save_them(text, tmp_path):
 def test_bad_pairs_name_the_file_and_cause(text, message, tmp_path):
     with pytest.raises(InputError, match=rf"pairs\.txt.*{message}"):
         read(tmp_path, text)
+
+
+def test_the_fingerprint_that_stored_runs_hold_stays_the_same(tmp_path):
+    for name in FILES:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(name[-6:].encode())
+    read(tmp_path, CLEAN)
+    digest = hashlib.sha256("Ann\0Ann\0Zoë\0Zoë01.jpg02.PNG01.jpg2.webp".encode()).hexdigest()
+    assert load_pairs(tmp_path / "pairs.txt", tmp_path).fingerprint() == f"4 pairs ({digest[:12]})"
 
 
 def test_two_files_for_one_face_are_ambiguous(tmp_path):

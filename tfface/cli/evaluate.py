@@ -2,30 +2,52 @@
 
 import importlib.util
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import check_output, declare_model, open_model
 from tfface.cli.flags import Flags
 from tfface.data.pairs import Pairs, load_pairs, read_pairs
-from tfface.errors import InputError
+from tfface.errors import InputError, first_few
 from tfface.evaluation.plots import plot_roc
 from tfface.evaluation.verification import verify
 from tfface.files import write_json
+from tfface.options import FACE_SIZE
 from tfface.progress import progress_bar
+from tfface.runtime.aligner import Aligner, NoFaceError
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
+from tfface.runtime.images import Source, read_face, read_photo
 
 log = logging.getLogger(__name__)
 
 
-def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.ndarray:
+def _aligned(aligner: Aligner, photos: Sequence[Source]) -> Iterator[np.ndarray]:
+    """A photo without a face is taken whole, so that its pairs count against the score and do not drop out."""
+    faceless = []
+    for photo, face in zip(photos, aligner.stream(photos), strict=True):
+        if isinstance(face, NoFaceError):
+            faceless.append(photo)
+            height, width = read_photo(photo).shape[:2]
+            yield read_face(photo, FACE_SIZE, (0, 0, width, height))
+        elif isinstance(face, InputError):
+            raise face
+        else:
+            yield face
+    if faceless:
+        log.warning(
+            "No face was found in %d image(s), which were embedded whole: %s", len(faceless), first_few(faceless)
+        )
+
+
+def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True, aligner: Aligner | None = None) -> np.ndarray:
     """Unlike `embed`, this stops at an unreadable image: a score without its pairs is another protocol's."""
-    paths = progress_bar("embedding", len(pairs.images), "face", iterable=pairs.images, delay=1)
-    with paths:
-        return embedder.embed(paths, mirror=mirror)
+    faces = _aligned(aligner, pairs.images) if aligner else pairs.images
+    with progress_bar("embedding", len(pairs.images), "face", iterable=faces, delay=1) as counted:
+        return embedder.embed(counted, mirror=mirror)
 
 
 def score_pairs(embeddings: np.ndarray, pairs: Pairs, out: Path | None) -> str:
@@ -51,18 +73,22 @@ def pairs(arguments: Sequence[str]) -> None:
     flags.path("pairs", "LFW's pairs.txt, a .bin, CFP's Split/FF or Split/FP folder, or a CSV.", required=True)
     flags.path("out", "A folder for metrics.json and roc.png.")
     flags.value("mirror", True, "With --model, add the embedding of each face's mirror image.")
+    declare_align(flags)
     flags.parse(arguments)
-    if bool(flags.model) == bool(flags.embeddings) or (flags.embeddings and flags.images):
-        raise InputError("give either --model, with --images if the pairs need them, or --embeddings")
+    if bool(flags.model) == bool(flags.embeddings):
+        raise InputError("give either --model or --embeddings")
+    if flags.embeddings and (flags.images or flags.align or flags.detector):
+        raise InputError("--images, --align and --detector go with --model, not with --embeddings")
     if flags.out:
         check_output(flags.out)
 
     if flags.embeddings:
         stored = Embeddings.load(flags.embeddings)
         protocol = read_pairs(flags.pairs, stored.paths, flags.embeddings)
-        row_of = {path: row for row, path in enumerate(stored.paths)}
+        row_of: dict[Source, int] = {path: row for row, path in enumerate(stored.paths)}
         embeddings = stored.embeddings[[row_of[path] for path in protocol.images]]
     else:
         protocol = load_pairs(flags.pairs, flags.images)
-        embeddings = embed_pairs(open_model(Embedder, flags.model, flags.threads), protocol, flags.mirror)
+        aligner = open_aligner(flags, flags.threads)
+        embeddings = embed_pairs(open_model(Embedder, flags.model, flags.threads), protocol, flags.mirror, aligner)
     print(score_pairs(embeddings, protocol, flags.out))

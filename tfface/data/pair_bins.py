@@ -33,9 +33,13 @@ def _as_bytes(raw: _Raw) -> bytes:
     return raw.encode("latin-1", "replace") if isinstance(raw, str) else bytes(raw)
 
 
-def _verdicts(path: Path, stored: Any) -> list[bool]:
+def _verdicts(path: Path, stored: Any, count: int) -> list[bool]:
     if not isinstance(stored, list | tuple):
-        stored = _as_bytes(_unwrapped(stored) or b"")
+        if (array := _unwrapped(stored)) is None:
+            raise InputError(f"{path}: its verdicts are not a list of booleans")
+        stored = _as_bytes(array)
+    if count != 2 * len(stored):
+        raise InputError(f"{path}: has {count:,} images for {len(stored):,} verdicts; each pair needs two")
     verdicts = []
     for number, value in enumerate(stored, 1):
         raw = _unwrapped(value)
@@ -51,11 +55,9 @@ def read_bin(path: Path) -> tuple[list[Encoded], list[int], list[bool]]:
     with path.open("rb") as file:
         match read_pickle(file, path, _ALLOWED):
             case ([*stored], stored_verdicts):
-                same = _verdicts(path, stored_verdicts)
+                same = _verdicts(path, stored_verdicts, len(stored))
             case _:
                 raise InputError(f"{path}: is not an InsightFace .bin: a list of images and a list of verdicts")
-    if len(stored) != 2 * len(same):
-        raise InputError(f"{path}: has {len(stored):,} images for {len(same):,} verdicts; each pair needs two")
 
     images: list[Encoded] = []
     indices: list[int] = []

@@ -16,11 +16,10 @@ from tfface.data.folders import check_folder, list_images
 from tfface.data.pair_bins import read_bin
 from tfface.data.pair_lists import CFP_DEPTH, DEFAULT_FOLDS, PairList, read_pair_list
 from tfface.errors import InputError, first_few
-from tfface.evaluation.verification import cosines, normalise
+from tfface.evaluation.verification import normalise, pair_cosines
 from tfface.runtime.images import Encoded
 
 _MOST_IMAGES_TO_CROSS = 5000
-_PAIRS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,7 @@ class Pairs:
             stride = -(-len(self.people) // _MOST_IMAGES_TO_CROSS)
             units, labels = normalise(embeddings[::stride]), self.labels[::stride]
             return (units @ units.T)[np.triu(labels[:, None] != labels)]
-        listed = self.indices[~self.same]
-        blocks = np.array_split(listed, -(-len(listed) // _PAIRS_AT_ONCE))
-        return np.concatenate([cosines(*embeddings[block.T]) for block in blocks])
+        return pair_cosines(normalise(embeddings), self.indices[~self.same])
 
     def fingerprint(self) -> str:
         names = self.people or [hashlib.sha256(np.c_[self.indices, self.same].astype("<i8").tobytes()).hexdigest()]
@@ -77,28 +74,36 @@ def _assemble(path: Path, listed: PairList, found: dict[str, str]) -> Pairs:
     return _checked(path, Pairs(list(found.values()), people, indices, listed.folds, np.array(listed.same, bool)))
 
 
+def _missing(path: Path, names: list[str], source: object) -> InputError:
+    return InputError(f"{path}: names images that are not in {source}: {first_few(names)}")
+
+
 def _locate(path: Path, listed: PairList, available: Sequence[str], source: object) -> dict[str, str]:
-    """Finds each name among `available`, with whatever suffix it has there."""
-    by_name, by_stem = collections.defaultdict(list), collections.defaultdict(list)
+    """Finds each name among `available`. LFW's and CFP's may have any suffix, and CFP's lie at any depth."""
+    images_of = collections.defaultdict(list)
     for image in available:
-        name = unicodedata.normalize("NFC", image)
+        name = image if listed.protocol == "table" else os.path.splitext(image)[0]
         if listed.protocol == "cfp":
             name = "/".join(name.split("/")[-CFP_DEPTH:])
-        by_name[name].append(image)
-        by_stem[os.path.splitext(name)[0]].append(image)
-
-    def candidates(name: str) -> list[str]:
-        if listed.protocol != "table":
-            return by_stem[name]
-        name = unicodedata.normalize("NFC", name)
-        return by_name[name] or by_stem[name] or by_stem[os.path.splitext(name)[0]]
-
-    matches = {name: candidates(name) for name in dict.fromkeys(listed.names)}
+        images_of[unicodedata.normalize("NFC", name)].append(image)
+    matches = {name: images_of[unicodedata.normalize("NFC", name)] for name in dict.fromkeys(listed.names)}
     if missing := [name for name, images in matches.items() if not images]:
-        raise InputError(f"{path}: names images that are not in {source}: {first_few(missing)}")
+        raise _missing(path, missing, source)
     if twins := next((images for images in matches.values() if len(images) > 1), None):
         raise InputError(f"{path}: names images that {source} has more than once: {first_few(twins)}")
     return {name: images[0] for name, images in matches.items()}
+
+
+def _files_of_table(path: Path, listed: PairList, folder: Path) -> dict[str, str]:
+    """A table's paths may lead anywhere, so the folder is not listed. macOS stores accents decomposed."""
+    check_folder(folder)
+    found = {}
+    for name in dict.fromkeys(listed.names):
+        spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        found[name] = next((text for text in spellings if os.path.isfile(os.path.join(folder, text))), "")
+    if missing := [name for name, image in found.items() if not image]:
+        raise _missing(path, missing, folder)
+    return found
 
 
 def _is_bin(path: Path) -> bool:
@@ -122,15 +127,13 @@ def load_pairs(path: Path, images: Path | None = None) -> Pairs:
         return _checked(path, Pairs(encoded, [], np.reshape(indices, (-1, 2)), DEFAULT_FOLDS, np.array(same, bool)))
 
     listed = read_pair_list(path)
-    if not images and listed.protocol != "table":
-        raise InputError(f"{path}: needs --images, the folder of the aligned faces that it names")
     folder = images or path.parent
-    check_folder(folder)
-    found = {name: name for name in listed.names}
-    # A table's paths may lead out of the folder, which is then not worth listing.
-    absent = [name for name in found if listed.protocol != "table" or not os.path.isfile(os.path.join(folder, name))]
-    if absent:
-        found |= _locate(path, dataclasses.replace(listed, names=absent), list_images(folder), folder)
+    if listed.protocol == "table":
+        found = _files_of_table(path, listed, folder)
+    elif images:
+        found = _locate(path, listed, list_images(folder), folder)
+    else:
+        raise InputError(f"{path}: needs --images, the folder of the faces that it names")
     return _assemble(path, listed, {name: os.path.join(folder, image) for name, image in found.items()})
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from tfface.errors import InputError
 
-MAX_STEPS = 3_000_000
+MAX_STEPS = 2_000_000
 MAX_VALUE_BYTES = 64 * 2**20
 #: What NumPy's arrays and scalars are pickled with, in NumPy 1 and 2 and in every protocol.
 NUMPY_NAMES = frozenset(
@@ -135,6 +135,8 @@ class _Machine:
                 self.stack.append(self._mention(*self._pop(2)))
             case "REDUCE":
                 function, arguments = self._pop(2)
+                if not isinstance(arguments, tuple):
+                    raise TypeError
                 is_dict = function.name == "collections.OrderedDict" and arguments == ()
                 self.stack.append({} if is_dict else Call(function.name, arguments))
             case "BUILD":
@@ -173,7 +175,7 @@ def read_pickle(
                 machine.step(opcode.name, opcode.arg and opcode.arg.reader(bounded))  # type: ignore[arg-type]
     except InputError:
         raise
-    except (ValueError, LookupError, AttributeError) as error:
+    except (ValueError, LookupError, AttributeError, TypeError) as error:
         cause = str(error)[:100] if isinstance(error, ValueError) else "its parts do not fit together"
         raise InputError(f"{source}: is cut off, damaged, or another kind of file ({cause})") from error
     raise InputError(f"{source}: its pickle has more than the {MAX_STEPS:,} parts that one may have")

@@ -220,7 +220,7 @@ def _view(name: str, tensor: _Tensor, elements: np.ndarray) -> np.ndarray:
 
 
 def read_tensors(path: Path, choose: Callable[[list[str]], Iterable[str]] = list) -> dict[str, np.ndarray]:
-    """Reads, as read-only arrays, the tensors whose names `choose` picks out of all the file's.
+    """Reads the tensors whose names `choose` picks out of all the file's. They may share memory.
 
     So a checkpoint's optimizer and class weights, which may be far larger than its backbone, cost no memory.
     """
