@@ -65,6 +65,10 @@ def test_bad_tables_name_the_file_and_cause(tmp_path, text, pairs, cause):
         read(tmp_path, text, pairs)
 
 
+def test_spacing_does_not_split_a_group(tmp_path):
+    assert read(tmp_path, "person,group\nann,day shift\nbob,day\xa0shift\ncy,day  shift").names == ["day shift"]
+
+
 def test_a_group_for_each_person_is_refused(tmp_path):
     names = [str(number) for number in range(101)]
     with pytest.raises(InputError, match="101 groups"):

@@ -106,8 +106,8 @@ def tsne_chart(domains: Sequence[tuple[np.ndarray, str]]) -> bytes:
     tsne = TSNE(perplexity=min(30, (len(units) - 1) / 3), init="random", max_iter=500, random_state=0)
     # Shuffled, so that no domain lies on top of another.
     order = np.random.default_rng(0).permutation(len(units))
-    axes = _axes()
-    axes.scatter(*tsne.fit_transform(units)[order].T, s=11, c=colours[order], alpha=0.8, linewidths=0)
+    axes, (x, y) = _axes(), tsne.fit_transform(units)[order].T
+    axes.scatter(x, y, s=11, c=colours[order], alpha=0.8, linewidths=0)
     axes.set_position((0.02, 0.02, 0.96, 0.96))
     axes.set_axis_off()
     return _svg(axes)

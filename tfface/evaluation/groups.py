@@ -41,12 +41,15 @@ def _path_key(path: str) -> str:
 
 def _read_rows(path: Path) -> tuple[str, dict[str, str]]:
     """Returns the column that names faces, and the group of each of its values."""
-    column, group_of, spellings = "", {}, {}
+    column = ""
+    group_of: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for number, cells in read_table(path, ["group"], _KEY_COLUMNS):
         column = next((name for name in _KEY_COLUMNS if name in cells), "")
         if not column:
             raise InputError(f"{path}: needs a column named person or path, beside group")
         key, group = (unicodedata.normalize("NFC", cells[name]) for name in (column, "group"))
+        group = " ".join(group.split())
         group = spellings.setdefault(group.casefold(), group)
         earlier = group_of.setdefault(_path_key(key) if column == "path" else key, group)
         if earlier != group:

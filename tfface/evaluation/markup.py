@@ -22,13 +22,14 @@ p { margin: .5em 0; max-width: 78ch }
 .banner { background: #fff4d6; border-left: 4px solid #e69f00; padding: 8px 12px; max-width: none; margin: .8em 0 }
 .better { color: #00704f } .worse { color: #b3261e }
 li { margin: .3em 0 }
+code { white-space: nowrap }
 .scroll { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100%; overflow-wrap: normal }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; min-width: min(100%, 720px);
+  overflow-wrap: normal }
 th, td { text-align: right; vertical-align: top; padding: 6px 0 6px 18px; border-bottom: 1px solid #e3e6ea }
-td { white-space: nowrap }
 th { font-weight: 600 }
-thead th { vertical-align: bottom; border-color: #8b939e; font-size: .9em }
-tr > :first-child { text-align: left; padding-left: 0; min-width: 6em; overflow-wrap: anywhere }
+thead th { vertical-align: bottom; min-width: 5em; overflow-wrap: anywhere; border-color: #8b939e; font-size: .9em }
+tr > :first-child { text-align: left; padding-left: 0; min-width: 5.5em; overflow-wrap: anywhere }
 td small, th small { display: block; font-size: .85em }
 .key { display: inline-block; width: .75em; height: .75em; border-radius: 3px; margin-right: .4em }
 .legend { display: flex; flex-wrap: wrap; gap: 0 1.4em; max-width: none }

@@ -107,8 +107,9 @@ def _opening(report: Report) -> Iterator[Element]:
         yield tag(
             "p",
             tag("strong", "This page holds faces"),
-            ", in the augmenter's sheet. Share it only as you would share the photos. "
-            "For a page without them, run tfface report with --nofaces.",
+            ", in the augmenter's sheet. Share it only as you would share the photos. For a page without them, add ",
+            tag("code", "--nofaces"),
+            ".",
             css="banner",
         )
     yield tag("ul", *(tag("li", sentence, css=verdict) for sentence, verdict in findings(report)))
@@ -119,16 +120,18 @@ def _cell(value: str, detail: str, css: str = "") -> Element:
 
 
 def _metric_table(report: Report, cards: list[Scorecard]) -> Element:
-    names = list(cards[0].metrics)
-    rows: list[list[Content]] = [
-        [keyed(*key), *(_cell(*_rate(card.metrics[name].estimate)) for name in names)]
-        for key, card in zip(report.model_keys, cards, strict=True)
-    ]
-    for entry, card in zip(report.entries[1:], cards[1:], strict=True):
-        gains = [card.metrics[name].gain_over(cards[0].metrics[name]) for name in names]
-        heading = _cell(f"Gain of {entry.name}", f"points over {report.entries[0].name}")
-        rows.append([heading, *(_cell(*_gain(gain), _verdict(gain)) for gain in gains)])
-    return table(["Model", *names], rows)
+    """A column for each model, and beside all but the first, its gain."""
+    first = cards[0].metrics
+    header: list[Content] = ["Metric"]
+    columns = []
+    for key, card in zip(report.model_keys, cards, strict=True):
+        header.append(keyed(*key))
+        columns.append([_cell(*_rate(card.metrics[name].estimate)) for name in first])
+        if card is not cards[0]:
+            gains = [card.metrics[name].gain_over(before) for name, before in first.items()]
+            header.append(_cell("Gain", "points"))
+            columns.append([_cell(*_gain(gain), _verdict(gain)) for gain in gains])
+    return table(header, zip(first, *columns, strict=True))
 
 
 def _counts(benchmark: Benchmark, card: Scorecard) -> str:
@@ -143,7 +146,7 @@ def _counts(benchmark: Benchmark, card: Scorecard) -> str:
             "pairs link them, so the intervals may be too narrow."
         )
     if beyond := [percent(far) for far in REPORTED_FARS if threshold_at_far(impostor, far) is None]:
-        sentences.append(f"The impostor pairs are too few to measure TAR at FAR {' or '.join(beyond)}.")
+        sentences.append(f"The impostor pairs are too few to measure TAR at FAR {beyond[0]} or below.")
     if people < _FEW_PEOPLE:
         sentences.append(f"With only {people} people, every figure is rough.")
     return " ".join(sentences)
@@ -153,13 +156,13 @@ def _metrics(report: Report) -> Iterator[Element]:
     yield tag("h2", "Metrics")
     yield note(
         "Under each figure is its 95% confidence interval, which allows for pairs that share a person. "
-        + "A gain is measured on the same pairs, so it can be clear even where the models' own intervals overlap. "
-        "It is coloured if its interval leaves out zero. Between equal models, up to one in twenty will be."
+        + "A gain is over the first model, on the same pairs, so it can be clear where their own intervals overlap. "
+        "It is coloured if its interval leaves out zero. Between equal models, about one in twenty will be."
         * (len(report.entries) > 1)
     )
     for index, benchmark in enumerate(report.benchmarks):
         cards = report.cards(index)
-        yield from (tag("h3", benchmark.name), _metric_table(report, cards), note(_counts(benchmark, cards[0])))
+        yield from (tag("h3", f"On {benchmark.name}"), _metric_table(report, cards), note(_counts(benchmark, cards[0])))
 
 
 def _errors_cell(errors: Errors | None, scale: float) -> Element:
