@@ -130,7 +130,7 @@ def load_table(folder, text):
         TABLE,
         "\ufeffOur pairs;;\r\n\r\n" + TABLE.replace(",", ";").replace("\n", "\r\n;;\r\n"),
         TABLE.replace("/", "\\").replace(",1\n", ",TRUE\n").replace(",0\n", ",No\n"),
-        'n,Same,Path1,Path2\n1,1,./a/1.jpg,"a/2.PNG"\n2,0,Zoë.jpg,a/1.jpg',
+        'n,Same,Path1,Path2\n1,1.0,./a/1.jpg,"a/2.PNG"\n2,0,Zoë.jpg,a/1.jpg',
         TABLE.partition("\n")[2],
         TABLE.partition("\n")[2].replace(",", " "),
     ],

@@ -24,7 +24,7 @@ DEFAULT_FOLDS = 10
 CFP_DEPTH = 3
 
 _COLUMNS = ("path1", "path2", "same")
-_VERDICTS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_VERDICTS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?![^\s\"{SEPARATORS}])", re.IGNORECASE)
 _OPENING_LINES = 20
 
