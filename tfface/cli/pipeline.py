@@ -1,23 +1,34 @@
 """`tfface pipeline`."""
 
+import dataclasses
 import logging
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
+
 from tfface.cli import train
+from tfface.cli.align import align_folder, declare_align, open_aligner
 from tfface.cli.common import check_output, open_model
-from tfface.cli.evaluate import embed_pairs, score_pairs
+from tfface.cli.evaluate import aligned_faces, embed_pairs, score_pairs
 from tfface.cli.export import export_run
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config, find_flag
-from tfface.data.faces import load_labeled, load_unlabeled
+from tfface.cli.report import write_pipeline_report
+from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
+from tfface.data.pairs import Pairs
+from tfface.data.sources import is_image_folder
 from tfface.data.synthetic import write_sample_set
 from tfface.errors import InputError, require_extra
+from tfface.evaluation.groups import Groups, read_groups
 from tfface.export.options import ExportOptions
 from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
 from tfface.runs import Run
+from tfface.runtime.aligner import Aligner, Which
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.images import Encoded
+from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob
 
 log = logging.getLogger(__name__)
@@ -28,12 +39,15 @@ _SYNTHETIC = "SYNTHETIC: drawn faces show that everything runs, and say nothing 
 
 def _parse(arguments: Sequence[str]) -> Flags:
     flags = Flags(
-        "tfface pipeline [--labeled=DIR --unlabeled=DIR] [--pairs=FILE --images=DIR] --out=DIR",
-        "Trains an augmenter and an embedder, exports a .tflite and evaluates it. Without data it runs the "
-        "`demo` recipe on drawn faces. Flags that start with augmenter_ are the augmenter's.",
+        "tfface pipeline [--labeled=PATH --unlabeled=PATH] [--init=RUN] [--pairs=PATH --images=DIR] --out=DIR",
+        "Trains an augmenter and an embedder, exports a .tflite, evaluates it and writes a report. Without data it "
+        "runs the `demo` recipe on drawn faces. Flags that start with augmenter_ are the augmenter's.",
     )
     train.declare_embedder_inputs(flags, labeled_required=False)
     flags.path("out", "The folder for all results. The same command resumes it.", required=True)
+    declare_align(flags)
+    flags.path("groups", "A CSV with the columns person or path, and group, for each group's error rates.")
+    flags.value("faces", True, "Show the augmenter's sheet in the report. Nothing else there holds a face.")
     declare_config(flags, "embedder")
     flags.options(EmbedderOptions)
     flags.options(AugmenterOptions, _AUGMENTER_PREFIX)
@@ -42,50 +56,85 @@ def _parse(arguments: Sequence[str]) -> Flags:
     prefixes = {"embedder": "", "augmenter": _AUGMENTER_PREFIX}
     apply_recipe(flags, arguments, prefixes, "demo" if is_demo else train.embedder_recipe(arguments))
     flags.parse(arguments)
-    if not flags.labeled and (flags.unlabeled or flags.pairs):
-        raise InputError("--unlabeled and --pairs need --labeled; give none of them for the demo")
+    if not flags.labeled and (flags.unlabeled or flags.pairs or flags.init or flags.align):
+        raise InputError("--unlabeled, --pairs, --init and --align need --labeled; give none of them for the demo")
+    if read_cluster().size > 1 and (flags.align or not flags.labeled):
+        raise InputError("with several workers, give --labeled faces that are aligned already")
     require_extra("train", "The pipeline")
     check_output(flags.out)
     return flags
 
 
-def _plan(flags: Flags, arguments: Sequence[str]) -> tuple[AugmenterJob | None, EmbedderJob]:
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    augmenter: AugmenterJob | None
+    embedder: EmbedderJob
+    unlabeled: FaceSet | None
+    groups: Groups | None
+
+
+def _crops(aligner: Aligner, sources: Sequence[Path], out: Path, faces: Which) -> list[Path]:
+    """Each folder of photos gives way to a folder of its crops. A .rec or a list names crops already."""
+    found = list(sources)
+    for place, source in enumerate(sources):
+        if is_image_folder(source):
+            found[place] = out.with_name(f"{out.name}{place + 1 if place else ''}")
+            align_folder(aligner, source, found[place], faces)
+    return found
+
+
+def _cropped_pairs(aligner: Aligner, pairs: Pairs) -> Pairs:
+    """Aligns as `evaluate pairs --align` does, and keeps the crops in memory. A .bin's are crops already."""
+    if isinstance(pairs.images[0], Encoded):
+        return pairs
+    crops = (cv2.imencode(".png", face[..., ::-1])[1].tobytes() for face in aligned_faces(aligner, pairs.images))
+    return dataclasses.replace(pairs, images=list(map(Encoded, map(str, pairs.images), crops)))
+
+
+def _plan(flags: Flags, arguments: Sequence[str]) -> _Plan:
     """Checks both runs before either starts."""
     options, loop = train.read_embedder_options(flags, arguments), flags.read(LoopOptions)
     augmenter_options = flags.read(AugmenterOptions, _AUGMENTER_PREFIX)
     augmenter, pairs = train.check_embedder_inputs(flags)
-    labeled_folders, unlabeled_folders = flags.labeled, flags.unlabeled
-    if not labeled_folders:
+    groups = read_groups(flags.groups, pairs) if flags.groups and pairs else None
+    labeled_sources, unlabeled_sources = flags.labeled, flags.unlabeled
+    if aligner := open_aligner(flags):
+        labeled_sources = _crops(aligner, labeled_sources, flags.out / "aligned/labeled", "main")
+        unlabeled_sources = _crops(aligner, unlabeled_sources, flags.out / "aligned/unlabeled", "all")
+        pairs = _cropped_pairs(aligner, pairs) if pairs else None
+    if not labeled_sources:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
-        labeled_folders, unlabeled_folders = ([folder] for folder in write_sample_set(flags.out / "drawn_faces"))
+        labeled_sources, unlabeled_sources = ([folder] for folder in write_sample_set(flags.out / "drawn_faces"))
 
-    labeled, pairs = train.split_validation(load_labeled(labeled_folders), pairs, options.holdout)
+    labeled, pairs = train.split_validation(load_labeled(labeled_sources), pairs, options.holdout)
     if pairs is None:
         raise InputError(
             "nothing to evaluate on: give --pairs and --images, or a --holdout above 0 with at least four "
             "people, two of whom have two faces"
         )
-    unlabeled = load_unlabeled(unlabeled_folders) if unlabeled_folders else None
+    if flags.groups and not flags.pairs:
+        groups = read_groups(flags.groups, pairs)
+    unlabeled = load_unlabeled(unlabeled_sources) if unlabeled_sources else None
     first = None
     if unlabeled and options.augmented_share and not (augmenter or options.handwritten):
         augmenter = Run(flags.out / "augmenter")
         first = train.checked(AugmenterJob(augmenter, augmenter_options, loop, labeled, unlabeled))
     run = Run(flags.out / "embedder")
-    return first, train.embedder_job(run, options, loop, labeled, unlabeled, augmenter, pairs, flags.init)
+    job = train.embedder_job(run, options, loop, labeled, unlabeled, augmenter, pairs, flags.init)
+    return _Plan(first, job, unlabeled, groups)
 
 
-def _summary(job: EmbedderJob, model: Path, evaluation: Path, faces: Sequence[str], is_demo: bool) -> str:
-    made = {model: "the embedder, checked against its Keras model", job.run.path: "its run, with TensorBoard logs"}
-    if job.augmenter:
-        made[job.augmenter.sheets] = "the augmenter's sample sheets"
-    made[evaluation] = "metrics.json and roc.png"
-    width = max(len(str(path)) for path in made)
+def _summary(job: EmbedderJob, model: Path, made: dict[Path, str], is_demo: bool) -> str:
+    assert job.validation is not None
+    faces = [job.validation.images[index] for index in job.validation.indices[0]]
+    first, second = ("faces/a.jpg", "faces/b.jpg") if isinstance(faces[0], Encoded) else map(str, faces)
     commands = [
-        ["compare", f"--model={model}", *faces],
-        ["embed", f"--model={model}", f"--images={Path(faces[0]).parent}", f"--out={model.parent / 'faces.npz'}"],
+        ["compare", f"--model={model}", first, second],
+        ["embed", f"--model={model}", f"--images={Path(first).parent}", f"--out={model.parent / 'faces.npz'}"],
     ]
     if is_demo:
         commands.append(["pipeline", "--labeled=YOUR_PEOPLE", "--unlabeled=YOUR_FACES", "--out=runs/mine"])
+    width = max(len(str(path)) for path in made)
     return "\n".join(
         [
             *([_SYNTHETIC] if is_demo else []),
@@ -97,17 +146,48 @@ def _summary(job: EmbedderJob, model: Path, evaluation: Path, faces: Sequence[st
     )
 
 
-def main(arguments: Sequence[str]) -> None:
-    flags = _parse(arguments)
-    augmenter_job, job = _plan(flags, arguments)
-    if augmenter_job:
-        train.run_job(augmenter_job)
-    train.run_job(job)
-
-    model, evaluation, pairs = flags.out / "embedder.tflite", flags.out / "evaluation", job.validation
+def _deliver(flags: Flags, plan: _Plan) -> None:
+    """Exports the finished embedder, and evaluates and reports on the exported file."""
+    job, is_demo = plan.embedder, not flags.labeled
+    model, evaluation, report = (flags.out / name for name in ("embedder.tflite", "evaluation", "report.html"))
+    pairs = job.validation
     assert pairs is not None
     log.info("%s", export_run(job.run, ExportOptions(), model))
-    table = score_pairs(embed_pairs(open_model(Embedder, model), pairs), pairs, evaluation)
-    print(f"{model} on {flags.pairs or f'{len(set(pairs.people))} people set aside from training'}:\n{table}")
-    example = [pairs.images[index] for index in pairs.indices[0]]
-    print(_summary(job, model, evaluation, example, is_demo=not flags.labeled))
+    embeddings = embed_pairs(open_model(Embedder, model), pairs)
+    scored_on = str(flags.pairs or f"{len(set(pairs.people))} people set aside from training")
+    print(f"{model} on {scored_on}:\n{score_pairs(embeddings, pairs, evaluation)}")
+    findings = write_pipeline_report(
+        report,
+        model,
+        job.run,
+        pairs,
+        plan.unlabeled,
+        job.augmenter,
+        embeddings=embeddings,
+        before=flags.init,
+        groups=plan.groups,
+        pairs_name=flags.pairs.name if flags.pairs else scored_on,
+        banner=_SYNTHETIC if is_demo else "",
+        faces=flags.faces,
+    )
+    if flags.init:
+        print(findings)
+
+    made = {
+        report: "the report: open it in a browser",
+        model: "the embedder, checked against its Keras model",
+        job.run.path: "its run, with TensorBoard logs",
+        **({job.augmenter.sheets: "the augmenter's sample sheets"} if job.augmenter else {}),
+        evaluation: "metrics.json and roc.png",
+    }
+    print(_summary(job, model, made, is_demo))
+
+
+def main(arguments: Sequence[str]) -> None:
+    flags = _parse(arguments)
+    plan = _plan(flags, arguments)
+    if plan.augmenter:
+        train.run_job(plan.augmenter)
+    train.run_job(plan.embedder)
+    if read_cluster().is_writer:
+        _deliver(flags, plan)

@@ -10,9 +10,9 @@ from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import DEFAULT_RECIPE, apply_recipe, declare_config, find_flag
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
-from tfface.data.folders import check_folder
 from tfface.data.holdout import set_aside
 from tfface.data.pairs import Pairs, load_pairs
+from tfface.data.sources import check_source
 from tfface.data.views import load_views
 from tfface.errors import InputError, first_few, require_extra
 from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
@@ -28,8 +28,13 @@ JobT = TypeVar("JobT", bound=Job)
 
 
 def declare_embedder_inputs(flags: Flags, *, labeled_required: bool) -> None:
-    flags.path("labeled", "A folder with one folder of faces a person.", required=labeled_required, repeats=True)
-    flags.path("unlabeled", "A folder of faces from where the model will serve.", repeats=True)
+    flags.path(
+        "labeled",
+        "A folder with one folder of faces a person, a CSV list, or a .rec.",
+        required=labeled_required,
+        repeats=True,
+    )
+    flags.path("unlabeled", "Faces from where the model will serve, in the same forms.", repeats=True)
     flags.path("augmenter", "A finished run of `tfface train augmenter`.")
     flags.path("init", "A finished or imported run to fine-tune. The recipe is then `finetune`.")
     flags.path("pairs", "Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.")
@@ -38,7 +43,7 @@ def declare_embedder_inputs(flags: Flags, *, labeled_required: bool) -> None:
 
 def _check_face_folders(flags: Flags) -> None:
     for folder in (*flags.labeled, *flags.unlabeled):
-        check_folder(folder)
+        check_source(folder)
         check_outside(flags.out, folder)
 
 
@@ -151,11 +156,16 @@ def _parse(
 
 def plan_augmenter(arguments: Sequence[str]) -> AugmenterJob:
     flags = Flags(
-        "tfface train augmenter --labeled=DIR --unlabeled=DIR --out=RUN",
+        "tfface train augmenter --labeled=PATH --unlabeled=PATH --out=RUN",
         "Trains a network that gives clean faces the blur, colour and light of the unlabeled ones.",
     )
-    flags.path("labeled", "A folder of clean faces. Who they are does not matter here.", required=True, repeats=True)
-    flags.path("unlabeled", "A folder of faces whose styles to learn.", required=True, repeats=True)
+    flags.path(
+        "labeled",
+        "Clean faces: a folder, a CSV list or a .rec. Who they are does not matter here.",
+        required=True,
+        repeats=True,
+    )
+    flags.path("unlabeled", "The faces whose styles to learn.", required=True, repeats=True)
     _parse(flags, arguments, "augmenter", AugmenterOptions)
     options, loop = flags.read(AugmenterOptions), flags.read(LoopOptions)
     _check_face_folders(flags)
@@ -171,7 +181,7 @@ def augmenter(arguments: Sequence[str]) -> None:
 
 def plan_embedder(arguments: Sequence[str]) -> EmbedderJob:
     flags = Flags(
-        "tfface train embedder --labeled=DIR [--unlabeled=DIR] [--augmenter=RUN] [--init=RUN] --out=RUN",
+        "tfface train embedder --labeled=PATH [--unlabeled=PATH] [--augmenter=RUN] [--init=RUN] --out=RUN",
         "Trains an embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
     )
     declare_embedder_inputs(flags, labeled_required=True)

@@ -104,12 +104,16 @@ def _open_list(path: Path, labeled: bool) -> Files:
     return Files(path.parent, paths, names, identities)
 
 
+def is_image_folder(path: Path) -> bool:
+    return path.is_dir() and (not (path / _USUAL_REC).is_file() or holds_images(path))
+
+
 def open_source(path: Path, labeled: bool) -> Files | Records:
     check_source(path)
     if not path.is_dir():
         return open_records(path, labeled) if _is_rec(path) else _open_list(path, labeled)
+    if not is_image_folder(path):
+        return open_records(path / _USUAL_REC, labeled)
     if (rec := path / _USUAL_REC).is_file():
-        if not holds_images(path):
-            return open_records(rec, labeled)
         log.warning("%s: using the image files in this folder; to use the .rec instead, give %s", path, rec)
     return _open_folder(path, labeled)

@@ -41,12 +41,15 @@ def _path_key(path: str) -> str:
 
 def _read_rows(path: Path) -> tuple[str, dict[str, str]]:
     """Returns the column that names faces, and the group of each of its values."""
-    column, group_of, spellings = "", {}, {}
+    column = ""
+    group_of: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for number, cells in read_table(path, ["group"], _KEY_COLUMNS):
         column = next((name for name in _KEY_COLUMNS if name in cells), "")
         if not column:
             raise InputError(f"{path}: needs a column named person or path, beside group")
         key, group = (unicodedata.normalize("NFC", cells[name]) for name in (column, "group"))
+        group = " ".join(group.split())
         group = spellings.setdefault(group.casefold(), group)
         earlier = group_of.setdefault(_path_key(key) if column == "path" else key, group)
         if earlier != group:
@@ -74,8 +77,9 @@ def _match_paths(path: Path, images: list[str], known: dict[str, str]) -> list[s
 def read_groups(path: Path, pairs: Pairs) -> Groups:
     """Reads a table of `person` or `path`, and `group`. It may name more people than the pairs have, or fewer."""
     column, group_of = _read_rows(path)
-    if isinstance(pairs.images[0], Encoded):
-        raise InputError(f"{path}: the faces in a .bin have no names to look up; leave out --groups")
+    if isinstance(pairs.images[0], Encoded) and (column == "path" or not pairs.people):
+        advice = "use the columns person and group" if pairs.people else "leave out --groups"
+        raise InputError(f"{path}: faces out of a .bin or .rec have no paths to look up; {advice}")
     if column == "path":
         faces = [str(image) for image in pairs.images]
         keys = _match_paths(path, faces, group_of)

@@ -1,6 +1,7 @@
 """What the HTML report says, section by section."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
@@ -106,8 +107,9 @@ def _opening(report: Report) -> Iterator[Element]:
         yield tag(
             "p",
             tag("strong", "This page holds faces"),
-            ", in the augmenter's sheet. Share it only as you would share the photos. "
-            "For a page without them, run tfface report with --nofaces.",
+            ", in the augmenter's sheet. Share it only as you would share the photos. For a page without them, add ",
+            tag("code", "--nofaces"),
+            ".",
             css="banner",
         )
     yield tag("ul", *(tag("li", sentence, css=verdict) for sentence, verdict in findings(report)))
@@ -118,16 +120,18 @@ def _cell(value: str, detail: str, css: str = "") -> Element:
 
 
 def _metric_table(report: Report, cards: list[Scorecard]) -> Element:
-    names = list(cards[0].metrics)
-    rows: list[list[Content]] = [
-        [keyed(*key), *(_cell(*_rate(card.metrics[name].estimate)) for name in names)]
-        for key, card in zip(report.model_keys, cards, strict=True)
-    ]
-    for entry, card in zip(report.entries[1:], cards[1:], strict=True):
-        gains = [card.metrics[name].gain_over(cards[0].metrics[name]) for name in names]
-        heading = _cell(f"Gain of {entry.name}", f"points over {report.entries[0].name}")
-        rows.append([heading, *(_cell(*_gain(gain), _verdict(gain)) for gain in gains)])
-    return table(["Model", *names], rows)
+    """A column for each model, and beside all but the first, its gain."""
+    first = cards[0].metrics
+    header: list[Content] = ["Metric"]
+    columns = []
+    for key, card in zip(report.model_keys, cards, strict=True):
+        header.append(keyed(*key))
+        columns.append([_cell(*_rate(card.metrics[name].estimate)) for name in first])
+        if card is not cards[0]:
+            gains = [card.metrics[name].gain_over(before) for name, before in first.items()]
+            header.append(_cell("Gain", "points"))
+            columns.append([_cell(*_gain(gain), _verdict(gain)) for gain in gains])
+    return table(header, zip(first, *columns, strict=True))
 
 
 def _counts(benchmark: Benchmark, card: Scorecard) -> str:
@@ -142,7 +146,7 @@ def _counts(benchmark: Benchmark, card: Scorecard) -> str:
             "pairs link them, so the intervals may be too narrow."
         )
     if beyond := [percent(far) for far in REPORTED_FARS if threshold_at_far(impostor, far) is None]:
-        sentences.append(f"The impostor pairs are too few to measure TAR at FAR {' or '.join(beyond)}.")
+        sentences.append(f"The impostor pairs are too few to measure TAR at FAR {beyond[0]} or below.")
     if people < _FEW_PEOPLE:
         sentences.append(f"With only {people} people, every figure is rough.")
     return " ".join(sentences)
@@ -152,12 +156,13 @@ def _metrics(report: Report) -> Iterator[Element]:
     yield tag("h2", "Metrics")
     yield note(
         "Under each figure is its 95% confidence interval, which allows for pairs that share a person. "
-        + "A gain is measured on the same pairs, so it can be clear even where the models' own intervals overlap. "
-        "It is bold if its interval leaves out zero, as about one in twenty will by chance." * (len(report.entries) > 1)
+        + "A gain is over the first model, on the same pairs, so it can be clear where their own intervals overlap. "
+        "It is coloured if its interval leaves out zero. Between equal models, about one in twenty will be."
+        * (len(report.entries) > 1)
     )
     for index, benchmark in enumerate(report.benchmarks):
         cards = report.cards(index)
-        yield from (tag("h3", benchmark.name), _metric_table(report, cards), note(_counts(benchmark, cards[0])))
+        yield from (tag("h3", f"On {benchmark.name}"), _metric_table(report, cards), note(_counts(benchmark, cards[0])))
 
 
 def _errors_cell(errors: Errors | None, scale: float) -> Element:
@@ -170,39 +175,48 @@ def _errors_cell(errors: Errors | None, scale: float) -> Element:
     return tag("span", _cell(value, span), tag("small", f"{errors.count:,} of {errors.pairs:,}"), track)
 
 
-def _group_table(
-    report: Report, benchmark: Benchmark, groups: Groups, key: tuple[str, str], card: Scorecard
-) -> Element:
-    threshold = shared_threshold(card.verification.impostor, report.far)
-    rows = group_rates(card.scores, benchmark.pairs, groups, threshold)
-    columns = []
-    for column in ([row.false_rejects for row in rows], [row.false_accepts for row in rows]):
-        # A tiny group's interval runs off the end, so that it does not squeeze the others.
-        rates = [errors.rate for errors in column if errors]
-        scale = max(2 * float(np.median([rate.high for rate in rates])), *(rate.value for rate in rates))
-        columns.append([_errors_cell(errors, scale) for errors in column])
-    headings = [_cell(row.name, f"{row.people:,} people") for row in rows]
-    caption = tag("figcaption", keyed(*key), f" on {benchmark.name} ", tag("small", f"threshold {threshold:.4f}"))
-    return tag(
-        "figure", caption, table(["Group", "False rejects", "False accepts"], zip(headings, *columns, strict=True))
-    )
+def _bar_scale(column: list[Errors | None]) -> float:
+    """Where the bars end. A tiny group's interval runs off the end, so that it does not squeeze the others."""
+    rates = [errors.rate for errors in column if errors]
+    widest = max(1.5 * float(np.median([rate.high for rate in rates])), *(rate.value for rate in rates))
+    return min(math.ceil(100 * widest) / 100, 1)
+
+
+def _group_tables(report: Report, index: int, groups: Groups) -> Iterator[Element]:
+    """One for each model, with their bars on the same scales."""
+    benchmark, cards = report.benchmarks[index], report.cards(index)
+    thresholds = [shared_threshold(card.verification.impostor, report.far) for card in cards]
+    rates = [group_rates(card.scores, benchmark.pairs, groups, at) for card, at in zip(cards, thresholds, strict=True)]
+    rejects = _bar_scale([row.false_rejects for rows in rates for row in rows])
+    accepts = _bar_scale([row.false_accepts for rows in rates for row in rows])
+    for key, threshold, rows in zip(report.model_keys, thresholds, rates, strict=True):
+        header: list[Content] = [
+            "Group",
+            _cell("False rejects", f"bars: 0 to {rejects:.0%}"),
+            _cell("False accepts", f"bars: 0 to {accepts:.0%}"),
+        ]
+        cells = [
+            [
+                _cell(row.name, f"{row.people:,} {'person' if row.people == 1 else 'people'}"),
+                _errors_cell(row.false_rejects, rejects),
+                _errors_cell(row.false_accepts, accepts),
+            ]
+            for row in rows
+        ]
+        caption = tag("figcaption", keyed(*key), f" on {benchmark.name} ", tag("small", f"threshold {threshold:.4f}"))
+        yield tag("figure", caption, table(header, cells))
 
 
 def _groups(report: Report) -> Iterator[Element]:
-    tables = [
-        _group_table(report, benchmark, benchmark.groups, key, card)
-        for index, benchmark in enumerate(report.benchmarks)
-        if benchmark.groups
-        for key, card in zip(report.model_keys, report.cards(index), strict=True)
-    ]
-    if tables:
+    parts = [panels(_group_tables(report, i, test.groups)) for i, test in enumerate(report.benchmarks) if test.groups]
+    if parts:
         yield tag("h2", "Errors by group")
         yield note(
             f"All groups in a table share one threshold: the lowest that accepts at most {percent(report.far)} of all "
             "its impostor pairs. A pair counts in a group if both its faces are in it. Each rate has its 95% interval "
             "and its counts. A wide interval means too few pairs to judge, not that the group is served well."
         )
-        yield panels(tables)
+        yield from parts
 
 
 def _curves_of_errors(report: Report) -> Iterator[Element]:
@@ -281,7 +295,7 @@ def _training(report: Report) -> Iterator[Element]:
         yield legend(key for _, key in trained)
         yield _curve_panels([(curves, colour) for curves, (_, colour) in trained])
     if without := [entry.name for entry in report.entries if not entry.curves]:
-        yield note(f"No training logs were found for {', '.join(without)}. --run gives an exported file's run.")
+        yield note(f"There are no logs of {', '.join(without)}. For an exported file, name its run with --run.")
 
 
 def _augmenter(report: Report) -> Iterator[Element]:
