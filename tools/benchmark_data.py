@@ -2,7 +2,7 @@
 
 python tools/benchmark_data.py [--records=5000000] [--files=1000000] [--threads=2] [--cold] [--scratch=DIR]
 
-A million records take 3 GB of disk. "ready" adds the holdout and the fingerprints to "open": it is all that training
+A million records take 2.2 GB of disk. "ready" adds the holdout and the fingerprints to "open": it is all that training
 does with the data before TensorFlow starts.
 """
 

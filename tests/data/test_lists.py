@@ -94,12 +94,17 @@ def test_a_missing_image_is_skipped_and_listed(root):
     assert faces.read(3)[1] != 3
 
 
+def test_the_kind_of_space_in_a_name_does_not_matter(root):
+    text = CLEAN.replace("Zoë", "Al  B", 1).replace("Zoë", "Al\N{NO-BREAK SPACE}B")
+    assert load_labeled([saved(root, text)]).people == ["Al B", "Bo"]
+
+
 def test_a_fingerprint_follows_the_identities(root):
     first, second = (load_labeled([saved(root, text)]).fingerprint() for text in (ROWS, ROWS.replace("Zoë", "Bo", 1)))
     assert first != second
 
 
-cells = st.text('ab ,;|"é', min_size=1).map(str.strip).filter(bool)
+cells = st.text('ab ,;|"é', min_size=1).map(lambda text: " ".join(text.split())).filter(bool)
 
 
 @given(st.dictionaries(cells, cells, min_size=1), st.sampled_from(SEPARATORS))

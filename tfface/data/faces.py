@@ -117,7 +117,7 @@ class FaceSet:
         """The `name` of every face, made anew each time."""
         return [self.name(index) for index in range(len(self))]
 
-    def source(self, index: int) -> Source:
+    def source(self, index: int) -> str | Encoded:
         """What `read_face` takes: a path, or the bytes out of a .rec."""
         part, row = self._locate(index)
         return part.source(row)

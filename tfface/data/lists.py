@@ -50,7 +50,8 @@ def read_list(path: Path, labeled: bool) -> tuple[list[str], list[str]]:
     for number, cells in _rows(path, labeled):
         name, written = cells["path"].replace("\\", "/"), cells.get("identity", "")
         if written not in people:
-            people[written] = unicodedata.normalize("NFC", written)
+            # A doubled or no-break space makes no new person.
+            people[written] = unicodedata.normalize("NFC", " ".join(written.split()))
         if name not in identity_of:
             identity_of[name] = people[written]
         elif identity_of[name] == people[written]:

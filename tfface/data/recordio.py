@@ -3,7 +3,7 @@
 import mmap
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -48,12 +48,17 @@ class Record(NamedTuple):
 
 
 class Heads(NamedTuple):
-    """What the starts of many records say. The rest is meaningless where `is_plain` is not set."""
+    """What the starts of many records say. One that is not plain is left to `RecordFile.read` to make sense of."""
 
+    offsets: np.ndarray
     is_plain: np.ndarray
     has_image: np.ndarray
     labels: np.ndarray
     second_labels: np.ndarray
+
+
+def _joined(pieces: Iterable[Heads]) -> Heads:
+    return Heads(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def has_magic(path: Path, offset: int = 0) -> bool:
@@ -146,51 +151,55 @@ class RecordFile:
         labels = struct.unpack_from(f"<{min(count, 2)}f", data, _HEADER.size) if count else (label,)
         return Record(labels, data[start:], end)
 
-    def _windows(self, starts: range, job: str) -> Iterator[tuple[int, np.ndarray]]:
+    def _windows(self, starts: range) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each start with the words from there on: a window's worth, and enough for one more record's start.
 
         A window at a time keeps both the address space and the resident memory small.
         """
         with self.path.open("rb") as file:
-            for start in progress_bar(f"{job} {self.path.name}", len(starts), "part", iterable=starts, delay=3):
+            for start in progress_bar(f"opening {self.path.name}", len(starts), "part", iterable=starts, delay=3):
                 length = min(_WINDOW_BYTES + 4 * _SECOND_LABEL, self.size - start)
                 window = mmap.mmap(file.fileno(), length, offset=start, access=mmap.ACCESS_READ)
                 yield start, np.frombuffer(window, "<u4", length // 4)
 
-    def find_offsets(self) -> np.ndarray:
-        """Where the records start, damaged ones included, for a file that has no index.
+    def _heads(self, start: int, words: np.ndarray, offsets: np.ndarray) -> Heads:
+        head = words.take((offsets - start)[:, None] // 4 + np.arange(_SECOND_LABEL + 1), mode="clip").T
+        word, count = head[[_PART_AND_LENGTH, _LABEL_COUNT]].astype(np.int64)
+        part, length, numbers = word >> _LENGTH_BITS, word & _LENGTH_MASK, head.view("<f4")
+        image_bytes = length - _HEADER.size - 4 * count
+        is_plain = (
+            (offsets >= start)
+            & (offsets % 4 == 0)
+            & (head[0] == MAGIC)
+            & (_FRAME.size + length <= np.minimum(self.size - offsets, MAX_RECORD_BYTES))
+            & np.where(image_bytes > 0, part <= _FIRST, (image_bytes == 0) & (part == _WHOLE) & (count >= 2))
+        )
+        labels = np.where(count > 0, numbers[_FIRST_LABEL], numbers[_ONLY_LABEL])
+        return Heads(offsets, is_plain, image_bytes > 0, labels, numbers[_SECOND_LABEL].copy())
+
+    def read_heads(self, offsets: np.ndarray) -> Heads:
+        """Reads the starts of the records at ascending `offsets`, which lie within the file."""
+        first, last = (int(offset) // _WINDOW_BYTES * _WINDOW_BYTES for offset in offsets[[0, -1]])
+        return _joined(
+            self._heads(start, words, offsets[slice(*np.searchsorted(offsets, [start, start + _WINDOW_BYTES]))])
+            for start, words in self._windows(range(first, last + 1, _WINDOW_BYTES))
+        )
+
+    def find_heads(self) -> Heads:
+        """Finds the starts of all records, damaged ones included, in a file that has no index.
 
         The data never holds the magic number as a whole word, so a search finds the frames, even those after damage.
         """
         found, covered = [], 0
-        for start, words in self._windows(range(0, self.size, _WINDOW_BYTES), "searching"):
+        for start, words in self._windows(range(0, self.size, _WINDOW_BYTES)):
             hits = np.flatnonzero(words[: _WINDOW_BYTES // 4] == MAGIC)
             second_words = words.take(hits + _PART_AND_LENGTH, mode="clip").astype(np.int64)
             frames = start + 4 * hits
             ends = np.append(covered, frames + _FRAME.size + ((second_words & _LENGTH_MASK) + 3) // 4 * 4)
             without_magic = ends[:-1][ends[:-1] < frames]
-            found += [frames[~np.isin(second_words >> _LENGTH_BITS, (_MIDDLE, _LAST))], without_magic]
+            firsts = frames[~np.isin(second_words >> _LENGTH_BITS, (_MIDDLE, _LAST))]
+            found.append(self._heads(start, words, np.union1d(firsts, without_magic)))
             covered = ends[-1]
-        return np.sort(np.concatenate([*found, np.array([covered] if covered < self.size else [], np.int64)]))
-
-    def read_heads(self, offsets: np.ndarray) -> Heads:
-        """Reads the starts of the records at ascending `offsets`. Those that are not plain are left to `read`."""
-        heads = Heads(*(np.zeros(len(offsets), dtype) for dtype in (bool, bool, np.float32, np.float32)))
-        first, last = (int(offset) // _WINDOW_BYTES * _WINDOW_BYTES for offset in offsets[[0, -1]])
-        for start, words in self._windows(range(first, last + 1, _WINDOW_BYTES), "reading the labels of"):
-            rows = slice(*np.searchsorted(offsets, [start, start + _WINDOW_BYTES]))
-            here = offsets[rows]
-            head = words.take((here - start)[:, None] // 4 + np.arange(_SECOND_LABEL + 1), mode="clip").T
-            word, count = head[[_PART_AND_LENGTH, _LABEL_COUNT]].astype(np.int64)
-            part, length, numbers = word >> _LENGTH_BITS, word & _LENGTH_MASK, head.view("<f4")
-            image_bytes = length - _HEADER.size - 4 * count
-            heads.is_plain[rows] = (
-                (here % 4 == 0)
-                & (head[0] == MAGIC)
-                & (_FRAME.size + length <= np.minimum(self.size - here, MAX_RECORD_BYTES))
-                & np.where(image_bytes > 0, part <= _FIRST, (image_bytes == 0) & (part == _WHOLE) & (count >= 2))
-            )
-            heads.has_image[rows] = image_bytes > 0
-            heads.labels[rows] = np.where(count > 0, numbers[_FIRST_LABEL], numbers[_ONLY_LABEL])
-            heads.second_labels[rows] = numbers[_SECOND_LABEL]
-        return heads
+        if covered < self.size:
+            found.append(self._heads(covered, np.zeros(1, "<u4"), np.array([covered])))
+        return _joined(found)

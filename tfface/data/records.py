@@ -97,6 +97,8 @@ def _spread(count: int) -> np.ndarray:
 def _check_whole(file: RecordFile, offsets: np.ndarray) -> None:
     """Refuses an unfinished copy of the file or its index, which would train on a part of the people."""
     index = index_of(file.path)
+    if not len(offsets):
+        raise InputError(f"{file.path}: holds no whole record")
     if offsets[-1] >= file.size:
         raise InputError(
             f"{file.path}: is cut off, or {index.name} belongs to another file: "
@@ -108,7 +110,7 @@ def _check_whole(file: RecordFile, offsets: np.ndarray) -> None:
         raise InputError(f"{error}; the file is cut off or damaged") from error
     except DamagedRecordError:
         return
-    if has_magic(file.path, end):
+    if index.is_file() and has_magic(file.path, end):
         raise InputError(
             f"{index}: is cut off, or belongs to another file: it lists no record from byte {end:,} on. "
             "Delete it, and the records are found without it"
@@ -130,9 +132,9 @@ def _skip(file: RecordFile, damaged: dict[str, str], offset: int, message: str) 
         raise InputError(f"{file.path}: over {MAX_DAMAGED:,} records are unusable. {next(iter(damaged.values()))}")
 
 
-def _read_heads(file: RecordFile, offsets: np.ndarray, damaged: dict[str, str]) -> Heads:
-    """Afterwards, only the damaged records are not plain, and those have no image."""
-    heads = file.read_heads(offsets)
+def _settle(file: RecordFile, heads: Heads, damaged: dict[str, str]) -> Heads:
+    """Reads the records that are not plain. Afterwards only the damaged ones are not, and those have no image."""
+    offsets = heads.offsets
     for row in np.flatnonzero(~heads.is_plain):
         try:
             labels, image, _ = file.read(offsets.item(row))
@@ -145,7 +147,7 @@ def _read_heads(file: RecordFile, offsets: np.ndarray, damaged: dict[str, str]) 
     return heads
 
 
-def _from_identity_records(
+def _from_ranges(
     file: RecordFile, keys: np.ndarray, offsets: np.ndarray, images_end: float, damaged: dict[str, str]
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Which records are images, and their identities, from the ranges of keys that follow the images.
@@ -159,7 +161,7 @@ def _from_identity_records(
     in_tail, in_ranges = keys >= trusted, (keys > 0) & (keys < trusted)
     if not in_tail.any() or np.count_nonzero(in_ranges) != trusted - 1:
         return None
-    tail = _read_heads(file, offsets[in_tail], damaged)
+    tail = _settle(file, file.read_heads(offsets[in_tail]), damaged)
     is_range = tail.is_plain & ~tail.has_image & (tail.labels < trusted)
     order = np.argsort(keys[in_tail][is_range])
     bounds = np.append(tail.labels[is_range][order], trusted)
@@ -168,7 +170,7 @@ def _from_identity_records(
         return None
 
     numbers = np.zeros(len(keys), np.float32)
-    by_key = np.repeat(np.arange(len(ends), dtype=np.float32), np.diff(bounds.astype(np.int64)))
+    by_key = np.repeat(np.arange(len(ends), dtype=np.float32), np.ediff1d(bounds.astype(np.int64)))
     numbers[in_ranges] = by_key[keys[in_ranges] - 1]
     shifts = set()
     for row in np.flatnonzero(in_ranges)[_spread(trusted - 1)]:
@@ -181,37 +183,35 @@ def _from_identity_records(
     return in_ranges, numbers
 
 
-def _find_images(
-    file: RecordFile, keys: np.ndarray | None, offsets: np.ndarray, labeled: bool, damaged: dict[str, str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which records are images, and their identities, by the quickest way that the layout allows."""
-    if keys is not None and keys.min() == 0:
+def _find_images(file: RecordFile, labeled: bool, damaged: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The records' offsets, which are images, and their identities, by the quickest way that the layout allows."""
+    if index_of(file.path).is_file():
+        keys, offsets = read_index(index_of(file.path))
+        _check_whole(file, offsets)
+        _warn_of_gaps(file, offsets)
         with contextlib.suppress(DamagedRecordError):
-            first = file.read(offsets.item(keys.argmin()))
-            if first.image and not labeled:
-                return np.ones(len(offsets), bool), np.zeros(len(offsets), np.float32)
-            if not first.image and (found := _from_identity_records(file, keys, offsets, first.labels[0], damaged)):
-                return found
-    heads = _read_heads(file, offsets, damaged)
-    return heads.has_image, heads.labels
+            first = file.read(offsets.item(keys.argmin())) if keys.min() == 0 else None
+            if first and first.image and not labeled:
+                return offsets, np.ones(len(offsets), bool), np.zeros(len(offsets), np.float32)
+            if first and not first.image and (found := _from_ranges(file, keys, offsets, first.labels[0], damaged)):
+                return offsets, *found
+        heads = file.read_heads(offsets)
+    else:
+        heads = file.find_heads()
+        _check_whole(file, heads.offsets)
+    heads = _settle(file, heads, damaged)
+    return heads.offsets, heads.has_image, heads.labels
 
 
+@np.errstate(invalid="ignore")  # a damaged label may be a NaN
 def open_records(path: Path, labeled: bool) -> Records:
     """Opens a .rec, with the .idx of the same name if there is one."""
     check_records(path)
-    file, index = RecordFile(path), index_of(path)
-    keys, offsets = read_index(index) if index.is_file() else (None, file.find_offsets())
-    if not len(offsets):
-        raise InputError(f"{path}: holds no whole record")
-    _check_whole(file, offsets)
-    if keys is not None:
-        _warn_of_gaps(file, offsets)
-
+    file = RecordFile(path)
     damaged: dict[str, str] = {}
-    is_face, numbers = _find_images(file, keys, offsets, labeled, damaged)
+    offsets, is_face, numbers = _find_images(file, labeled, damaged)
     if labeled:
-        with np.errstate(invalid="ignore"):
-            is_whole = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
+        is_whole = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
         for row in np.flatnonzero(is_face & ~is_whole):
             message = f"{file.name(offsets[row])}: its label {numbers[row]:g} is not an identity's number"
             _skip(file, damaged, offsets[row], message)
