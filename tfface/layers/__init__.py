@@ -4,6 +4,7 @@ from tfface.layers.aim import AIM
 from tfface.layers.blur import StyleBlur
 from tfface.layers.cnc import CNC
 from tfface.layers.convolution import ConvUnit, PairedConv, ReflectedConv
+from tfface.layers.kernels import cpu_kernels
 from tfface.layers.margin import MarginHead
 from tfface.layers.norms import AdaIN, BatchNorm, InstanceNorm, LayerNorm
 
@@ -19,4 +20,5 @@ __all__ = [
     "PairedConv",
     "ReflectedConv",
     "StyleBlur",
+    "cpu_kernels",
 ]

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from tfface.layers.base import Shape, Tensor, serializable
+from tfface.layers.kernels import kernels_for
 from tfface.layers.norms import BatchNorm
 
 
@@ -35,7 +36,8 @@ class PairedConv(keras.Layer):
         is_even = ops.arange(channels) % 2 == 0
         own = ops.where(is_even, self.kernel[:, :, 0], self.kernel[:, :, 1])
         partner = ops.where(is_even, self.kernel[:, :, 1], self.kernel[:, :, 0])
-        swapped = ops.take(x, [channel ^ 1 for channel in range(channels)], axis=-1)
+        cpu = kernels_for(x)
+        swapped = cpu.swap_pairs(x) if cpu else ops.take(x, [channel ^ 1 for channel in range(channels)], axis=-1)
         return ops.depthwise_conv(x, own[..., None], padding="same") + ops.depthwise_conv(
             swapped, partner[..., None], padding="same"
         )
@@ -87,7 +89,15 @@ class ConvUnit(keras.Layer):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if self.border:
             x = _pad(x, self.border)
-        return self.activation(self.norm(self.conv(x), training=training))
+        cpu = kernels_for(x)
+        if cpu and isinstance(self.conv, keras.layers.Conv2D) and self.conv.padding == "same":
+            x = cpu.same_conv(x, self.conv.kernel)
+        else:
+            x = self.conv(x)
+        x = self.norm(x, training=training)
+        if cpu and isinstance(self.activation, keras.layers.PReLU):
+            return cpu.prelu(x, self.activation.alpha)
+        return self.activation(x)
 
 
 @serializable
@@ -99,6 +109,9 @@ class ReflectedConv(keras.layers.Conv2D):
         return self.dilation_rate[0] * (self.kernel_size[0] // 2)
 
     def call(self, x: Tensor) -> Tensor:
+        if cpu := kernels_for(x):
+            x = cpu.reflected_conv(x, self.kernel, self.strides, self.dilation_rate[0], self.border)
+            return self.activation(ops.add(x, self.bias) if self.use_bias else x)
         return super().call(_pad(x, self.border, "reflect"))
 
     def compute_output_shape(self, shape: Shape) -> Shape:

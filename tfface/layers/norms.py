@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from tfface.layers.base import Shape, Tensor, serializable
+from tfface.layers.kernels import kernels_for
 
 EPSILON = 1e-5
 
@@ -52,6 +53,8 @@ class BatchNorm(keras.layers.BatchNormalization):
 
 def _normalise(x: Tensor, scale: Tensor, shift: Tensor | None, *, across_channels: bool = False) -> Tensor:
     """Standardises each sample over height and width, then scales and shifts it."""
+    if cpu := kernels_for(x):
+        return cpu.normalise(x, scale, 0.0 if shift is None else shift, EPSILON, across_channels)
 
     def average(values: Tensor) -> Tensor:
         # In two steps, since every runtime has a fast kernel for the mean of a map.

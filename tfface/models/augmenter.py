@@ -8,6 +8,7 @@ from keras import ops
 
 from tfface.layers import AdaIN, InstanceNorm, LayerNorm, ReflectedConv, StyleBlur
 from tfface.layers.base import PIXEL_MIDPOINT, Tensor, centre_pixels, serializable
+from tfface.layers.kernels import by_sample, kernels_for
 from tfface.models.base import Network
 from tfface.options import FACE_SIZE, STYLE_SIZE
 
@@ -67,21 +68,37 @@ class Generator(Network):
         self.blur: Any = StyleBlur(dtype="float32") if blurs else None
 
     def call(self, inputs: list[Tensor]) -> Tensor:
-        pixels, styles = inputs
+        def restyle(pixels: Tensor, styles: Tensor) -> Tensor:
+            return self.render(self.content(pixels), styles)
+
+        # A graph loop cannot create weights.
+        cpu = kernels_for(inputs[0], any_batch=True) if self.to_rgb.built else None
+        return cpu.looped(restyle, *inputs) if cpu else restyle(*inputs)
+
+    def content(self, pixels: Tensor) -> Tensor:
+        """The first half of `call`. The style plays no part in it, so one result serves any number of styles."""
+        return by_sample(self._content, centre_pixels(ops.cast(pixels, self.compute_dtype)))
+
+    def render(self, content: Tensor, styles: Tensor) -> Tensor:
+        """The second half of `call`."""
         styles = styles if self.multi_mode else styles * 0
-        x = centre_pixels(ops.cast(pixels, self.compute_dtype))
+        x = by_sample(self._render, content, *self.style_mlp(styles))
+        if self.blur is not None:
+            x = self.blur(x, styles[:, -1:])
+        return (x + 1) * PIXEL_MIDPOINT
+
+    def _content(self, x: Tensor) -> Tensor:
         for conv, norm in zip(self.opening, self.instance_norms, strict=True):
             x = ops.relu(norm(conv(x)))
-        scale, shift = self.style_mlp(styles)
-        x = ops.relu(self.adain(self.styled(x), scale, shift))
+        return self.styled(x)
+
+    def _render(self, content: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        x = ops.relu(self.adain(content, scale, shift))
         for conv, norm in zip(self.closing, self.layer_norms, strict=True):
             if self.downsample:
                 x = ops.image.resize(x, (2 * x.shape[1], 2 * x.shape[2]), "nearest")
             x = ops.relu(norm(conv(x)))
-        x = ops.tanh(ops.cast(self.to_rgb(x), "float32"))
-        if self.blur is not None:
-            x = self.blur(x, styles[:, -1:])
-        return (x + 1) * PIXEL_MIDPOINT
+        return ops.tanh(ops.cast(self.to_rgb(x), "float32"))
 
 
 @serializable
