@@ -77,6 +77,7 @@ class Study:
     def train_row(self, name: str, seed: int) -> Run:
         row, steps = self.rows[name], self.flags.samples // LABELED_A_STEP
         arguments = [*self._data(row), f"--seed={seed}", "--holdout=0", "--reports=1", *row.flags]
+        arguments.append(f"--precision={self.flags.precision}")
         if augmenter := self.train_augmenter(row, seed):
             arguments.append(f"--augmenter={augmenter.path}")
         if row.init:
@@ -102,6 +103,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=144_000, help="labeled faces that each row trains on")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--backend", choices=("tensorflow", "jax"), default="tensorflow")
+    parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="the embedders'")
     parser.add_argument("--only", choices=("augmenters", "train", "score"))
     flags = parser.parse_args()
     scores = flags.only in (None, "score")

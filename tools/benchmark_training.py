@@ -25,6 +25,14 @@ BATCH_SIZES = {
     "cpu": {"mobilefacenet": 32, "mbf": 32, "iresnet18": 16, "iresnet50": 20, "augmenter": 8, "views": 16},
     "gpu": {"mobilefacenet": 256, "mbf": 256, "iresnet18": 256, "iresnet50": 256, "augmenter": 8, "views": 64},
 }
+# Only an augmenter's cost matters here. It is made in another process, so that this one holds no device.
+UNTRAINED_AUGMENTER = """
+import pathlib, sys
+from tfface.models import Generator, storage
+from tfface.runs import Run
+run = Run(pathlib.Path(sys.argv[1]))
+run.finish(storage.save_product(storage.build_product(Generator(blurs=True)), run.model))
+"""
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,13 @@ class Bench:
     flags: argparse.Namespace
     root: Path
 
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "KERAS_BACKEND": self.flags.backend}
+
     def _run(self, python: str, script: str, *arguments: str) -> dict:
         command = [python, str(TOOLS / script), *arguments, f"--seconds={self.flags.seconds}"]
-        done = subprocess.run(
-            command, capture_output=True, text=True, env={**os.environ, "KERAS_BACKEND": self.flags.backend}
-        )
+        done = subprocess.run(command, capture_output=True, text=True, env=self._environment)
         if done.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
         return json.loads(done.stdout.splitlines()[-1])
@@ -70,22 +80,15 @@ class Bench:
         )
         rate, cells = mine["images_per_second"], ["", "", ""]
         if theirs:
-            cells = [rival_name, f"{theirs['images_per_second']:,.1f}", f"{rate / theirs['images_per_second']:.2f}x"]
+            their_rate = theirs["images_per_second"]
+            cells = [rival_name, f"{their_rate:,.1f}", f"{rate / their_rate:.2f}x"]
         print(f"| {label} | {rate:,.1f} | {mine['waiting']:.1%} | {' | '.join(cells)} |", flush=True)
 
     def with_unlabeled(self) -> list[str]:
-        """Only an augmenter's cost matters here, so it has its first weights."""
         run = self.root / "augmenter"
         if not run.exists():
-            code = (
-                "import sys, pathlib, tfface.models.storage as s, tfface.runs as r; run = r.Run(pathlib.Path(sys.argv[1]));"
-                "run.finish(s.save_product(s.build_product(s.Generator(blurs=True)), run.model))"
-            )
             subprocess.run(
-                [sys.executable, "-c", code, run],
-                check=True,
-                capture_output=True,
-                env={**os.environ, "KERAS_BACKEND": self.flags.backend},
+                [sys.executable, "-c", UNTRAINED_AUGMENTER, run], check=True, capture_output=True, env=self._environment
             )
         return [f"--unlabeled={self.root / 'unlabeled'}", f"--augmenter={run}"]
 

@@ -71,7 +71,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
     options, pairs = job.options, job.validation
     pooled = job.augmenter and options.reuse > 1
     restyle = devices.forward(load_product(job.augmenter.model)) if job.augmenter and pooled else None
-    batches = job.batches(devices.replicas, devices.tuning.warps_on_device, restyle)
+    batches = job.batches(devices.replicas, devices.tuning.on_gpu, restyle)
     with devices.scope():
         augmenter = load_product(job.augmenter.model) if job.augmenter and not pooled else None
         # After the augmenter, so that every row of an ablation starts from the same backbone.

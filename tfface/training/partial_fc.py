@@ -4,46 +4,52 @@ The replicas exchange the sampled centres and their gradients, and not embedding
 forward and backward pass then has no exchange inside it, so it compiles and accumulates like any other.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 import tensorflow as tf
 
 from tfface.methods.base import Objective
 
+#: One replica's handles to its rows of the centres, and of their momentum.
+Shards: TypeAlias = tuple[tf.Tensor, tf.Tensor]
+
 # Saving passes the table through a device, this many rows of each shard at a time.
 _CHUNK = 2**15
 
 
+def _read(shard: tf.Tensor, rows: tf.Tensor, width: int) -> tf.Tensor:
+    found = tf.raw_ops.ResourceGather(resource=shard, indices=rows, dtype=tf.float32)
+    return tf.ensure_shape(found, (rows.shape[0], width))
+
+
 class SplitRows:
-    """A matrix whose row i lies on replica i % replicas. Every worker must call each method together."""
+    """A matrix whose row i lies on replica i % replicas. Every worker must call `numpy` together."""
 
     def __init__(self, strategy: tf.distribute.Strategy, shape: tuple[int, int]) -> None:
         self.shape = shape
         self._strategy = strategy
         self._rows = -(-shape[0] // strategy.num_replicas_in_sync)
-        self._ids: list[int] = []
-        strategy.experimental_distribute_values_from_function(self._note_replica)
-        self._shards = []
-        for device in strategy.extended.worker_devices:
-            with tf.device(device):
-                self._shards.append(tf.Variable(tf.zeros((self._rows, shape[1])), trainable=False))
-        #: For `strategy.run`, which hands each replica its own.
-        self.shards = strategy.experimental_distribute_values_from_function(
-            lambda context: self._shards[self._ids.index(context.replica_id_in_sync_group)].handle
-        )
+        self._local: dict[int, tf.Variable] = {}
+        devices = iter(strategy.extended.worker_devices)
 
-    def _note_replica(self, context: tf.distribute.experimental.ValueContext) -> int:
-        self._ids.append(context.replica_id_in_sync_group)
-        return 0
+        def make_shard(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+            with tf.device(next(devices)):
+                shard = tf.Variable(tf.zeros((self._rows, shape[1])), trainable=False)
+            self._local[context.replica_id_in_sync_group] = shard
+            return shard.handle
+
+        #: For `strategy.run`, which hands each replica its own.
+        self.shards = strategy.experimental_distribute_values_from_function(make_shard)
 
     def assign(self, matrix: np.ndarray) -> None:
-        for replica, shard in zip(self._ids, self._shards, strict=True):
+        for replica, shard in self._local.items():
             rows = matrix[replica :: self._strategy.num_replicas_in_sync]
             shard.assign(np.pad(rows, ((0, self._rows - len(rows)), (0, 0))))
 
     def _chunk(self, start: int) -> np.ndarray:
         def read(shard: tf.Tensor) -> tf.Tensor:
-            rows = tf.range(start, min(start + _CHUNK, self._rows))
-            return tf.raw_ops.ResourceGather(resource=shard, indices=rows, dtype=tf.float32)[:, None]
+            return _read(shard, tf.range(start, min(start + _CHUNK, self._rows)), self.shape[1])[:, None]
 
         return self._strategy.gather(self._strategy.run(read, (self.shards,)), axis=1).numpy()
 
@@ -58,37 +64,29 @@ class SampledCentres:
     def __init__(self, strategy: tf.distribute.Strategy, shape: tuple[int, int], objective: Objective) -> None:
         self.values, self.velocity = SplitRows(strategy, shape), SplitRows(strategy, shape)
         self.shards = (self.values.shards, self.velocity.shards)
+        self._classes, self._size = shape
         self._objective = objective
         self._replicas = strategy.num_replicas_in_sync
 
-    def gather(self, shards: tuple[tf.Tensor, tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
-        """On a replica: the sampled centres of all replicas, interleaved."""
-        classes, size = self.values.shape
-        mine = tf.raw_ops.ResourceGather(resource=shards[0], indices=rows, dtype=tf.float32)
-        mine = tf.ensure_shape(mine, (rows.shape[0], size))
+    def gather(self, shards: Shards, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """On a replica: its own sampled centres, and those of all replicas interleaved."""
+        mine = _read(shards[0], rows, self._size)
         if self._replicas == 1:
-            return mine
+            return mine, mine
         every = tf.distribute.get_replica_context().all_gather(mine[:, None], axis=1)
-        return tf.reshape(every, (rows.shape[0] * self._replicas, size))[:classes]
+        return mine, tf.reshape(every, (rows.shape[0] * self._replicas, self._size))[: self._classes]
 
-    def update(
-        self, shards: tuple[tf.Tensor, tf.Tensor], rows: tf.Tensor, centres: tf.Tensor, gradient: tf.Tensor
-    ) -> None:
+    def _my_mean(self, gradient: tf.Tensor, count: int) -> tf.Tensor:
+        context = tf.distribute.get_replica_context()
+        mean = tf.pad(context.all_reduce("MEAN", gradient), ((0, count * self._replicas - gradient.shape[0]), (0, 0)))
+        return tf.gather(tf.reshape(mean, (count, self._replicas, -1)), context.replica_id_in_sync_group, axis=1)
+
+    def update(self, shards: Shards, rows: tf.Tensor, mine: tf.Tensor, gradient: tf.Tensor) -> None:
         """On a replica, before the optimizer counts the step: moves its rows by the replicas' mean gradient."""
-        (gradient,) = self._objective.decayed([gradient], [centres])
         if self._replicas > 1:
-            context = tf.distribute.get_replica_context()
-            padding = rows.shape[0] * self._replicas - gradient.shape[0]
-            mean = tf.pad(context.all_reduce("MEAN", gradient), ((0, padding), (0, 0)))
-            gradient = tf.gather(
-                tf.reshape(mean, (rows.shape[0], self._replicas, -1)), context.replica_id_in_sync_group, axis=1
-            )
-        optimizer = self._objective.optimizer
-        tf.raw_ops.ResourceSparseApplyKerasMomentum(
-            var=shards[0],
-            accum=shards[1],
-            lr=optimizer.learning_rate,
-            grad=gradient,
-            indices=rows,
-            momentum=optimizer.momentum,
-        )
+            gradient = self._my_mean(gradient, rows.shape[0])
+        (gradient,), optimizer = self._objective.decayed([gradient], [mine]), self._objective.optimizer
+        # Twice as fast as TensorFlow's sparse momentum kernel, which goes a row at a time.
+        velocity = optimizer.momentum * _read(shards[1], rows, self._size) - optimizer.learning_rate * gradient
+        for shard, updated in zip(shards, (mine + velocity, velocity), strict=True):
+            tf.raw_ops.ResourceScatterUpdate(resource=shard, indices=rows, updates=updated)

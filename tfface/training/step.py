@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfface.layers import cpu_kernels
 from tfface.methods.base import Method, PureLosses, due_objectives
 from tfface.training.loss_scale import LossScale
 from tfface.training.partial_fc import SampledCentres
@@ -82,7 +83,10 @@ class Stepper:
         sources = {name: list(weights[name]) for name in due}
         if "centres" in batch:
             sources[_EMBEDDER].append(batch["centres"])
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        with (
+            cpu_kernels(not (self._tuning.on_gpu or self._tuning.xla)),
+            tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape,
+        ):
             tape.watch(sources)
             losses, statistics = self._losses(weights, statistics, constants, batch)
         # All gradients come before any update, so that every network sees the same opponents.
@@ -94,7 +98,9 @@ class Stepper:
         weights, statistics, constants = _values(
             (self._losses.weights, self._losses.statistics, self._losses.constants)
         )
-        sampled = {"centres": self._centres.gather(shards, batches["rows"][0])} if self._centres else {}
+        sampled = {}
+        if self._centres:
+            my_centres, sampled["centres"] = self._centres.gather(shards, batches["rows"][0])
         scale = (self._scale.value if self._scale else tf.constant(1.0)) / passes
 
         def one_pass(index: Any, statistics: Any) -> tuple[Any, Any]:
@@ -113,7 +119,7 @@ class Stepper:
         for variable, value in zip(self._losses.statistics, statistics, strict=True):
             variable.assign(value)
         if self._centres:
-            self._centres.update(shards, batches["rows"][0], sampled["centres"], gradients[_EMBEDDER].pop())
+            self._centres.update(shards, batches["rows"][0], my_centres, gradients[_EMBEDDER].pop())
         for name in due:
             objective = self._method.objectives[name]
             updates = objective.decayed(gradients[name], weights[name])

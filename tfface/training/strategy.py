@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfface.errors import InputError
+from tfface.layers import cpu_kernels
 from tfface.models.tracing import trace
 from tfface.options import LoopOptions
 from tfface.training import loop
@@ -68,7 +69,13 @@ class TensorFlowDevices:
             yield
 
     def forward(self, model: keras.Model) -> Callable[..., Any]:
-        return trace(model)
+        graph = trace(model)
+
+        def forward(*inputs: np.ndarray) -> Any:
+            with cpu_kernels(not self.tuning.on_gpu):
+                return graph(*inputs)
+
+        return forward
 
     def exchange(self, values: Sequence[int]) -> np.ndarray:
         """Waits for every worker, and returns their values in rows, the writer's first."""

@@ -17,8 +17,8 @@ class Tuning:
     precision: str = "fp32"
     xla: bool = False
     steps_per_call: int = 1
-    #: Whether faces are mirrored and jittered on the device. OpenCV is much faster at it than TensorFlow's CPU ops.
-    warps_on_device: bool = False
+    #: A GPU also mirrors and jitters the faces. A CPU leaves that to OpenCV, and has kernels of its own.
+    on_gpu: bool = False
     accumulate: int = 1
 
     @classmethod
