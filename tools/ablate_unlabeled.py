@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, help="a CSV that each score joins as it comes [OUT/results.csv]")
     parser.add_argument("--study", choices=STUDIES, default="table1")
     parser.add_argument("--rows", nargs="+", help="only these of the study's rows")
-    parser.add_argument("--samples", type=int, default=144_000, help="labeled faces that each row trains on")
+    parser.add_argument("--samples", type=int, default=96_000, help="labeled faces that each row trains on")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--backend", choices=("tensorflow", "jax"), default="tensorflow")
     parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="the embedders'")
