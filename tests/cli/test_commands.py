@@ -15,6 +15,7 @@ def test_the_pipeline_learns_evaluates_and_does_not_repeat_itself(trained, pipel
     assert metrics["pairs"] == 72
     assert metrics["accuracy"] > 0.7
     assert (trained / "evaluation/roc.png").read_bytes().startswith(b"\x89PNG")
+    assert f"{100 * metrics['accuracy']:.2f}" in (trained / "report.html").read_text(encoding="utf-8")
     written = (trained / "embedder/model.keras").stat().st_mtime_ns
     assert run_cli("pipeline", *pipeline_flags, f"--out={trained}") == 0
     output = capsys.readouterr()
@@ -172,7 +173,11 @@ MISTAKES = {
     "embed --model=RUNS/embedder --images=FACES --out=RUNS/embedder.tflite/a.npz": "cannot be written",
     "compare --model=RUNS/embedder a.jpg": "expected 2 arguments",
     "compare --model=RUNS/embedder a.jpg b.jpg": "a.jpg: cannot be read",
-    "evaluate pairs --model=RUNS/embedder --pairs=a.txt": "--model and --images",
+    "evaluate pairs --model=RUNS/embedder --pairs=a.txt": "a.txt: No such file",
+    "train embedder --labeled=FACES --init=RUNS/embedder.tflite --out=OUT": "is not a tfface run",
+    "train embedder --labeled=FACES --handwritten --augmenter=RUNS/augmenter --out=OUT": "leave out --augmenter",
+    "train embedder --labeled=FACES --accumulate=3 --out=OUT": "must be a multiple of 3",
+    "pipeline --labeled=FACES --groups=nowhere.csv --out=OUT": "nowhere.csv: No such file",
     "train views --data=FACES --out=OUT": "has no manifest.csv",
     "train views --data=FACES --out=OUT --config=paper": "compcars, cpu, multipie",
     "train views --data=FACES --out=OUT --cnc_size=24": "cnc_size must be one of (14, 28, 56)",

@@ -127,3 +127,15 @@ def test_a_layer_saves_and_loads_in_a_users_model(layer, inputs, tmp_path):
     model = randomise(keras.Model(symbols, layer(*symbols)))
     model.save(tmp_path / "model.keras")
     close(keras.saving.load_model(tmp_path / "model.keras")(inputs), model(inputs))
+
+
+def test_adaface_follows_its_equations():
+    rng = np.random.default_rng(0)
+    embeddings, labels = rng.normal(size=(6, 5)) * rng.uniform(0.2, 3, (6, 1)), np.array([0, 1, 2, 3, 0, 1])
+    head = MarginHead(4, scale=64, margin=0.4, kind="adaface")
+    logits = np.asarray(head(embeddings.astype(np.float32), labels))
+    lengths, expected = np.linalg.norm(embeddings, axis=1), unit(embeddings) @ unit(head.centres.numpy()).T
+    for row, label in enumerate(labels):
+        quality = np.clip((lengths[row] - lengths.mean()) / (3 * (lengths.std() + 1e-3)), -1, 1)
+        expected[row, label] = np.cos(np.arccos(expected[row, label]) - 0.4 * quality) - (0.4 * quality + 0.4)
+    np.testing.assert_allclose(logits, 64 * expected, atol=1e-3)

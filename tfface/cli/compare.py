@@ -25,7 +25,9 @@ def main(arguments: Sequence[str]) -> None:
     cosine, same_person = embedder.compare(first, second)
     print(f"cosine {cosine:.4f}")
     if same_person is None:
-        print("no verdict: no threshold was measured for this model, as its run had too few validation faces")
+        print(
+            "no verdict: no threshold was measured for this model, as it was imported or had too few validation faces"
+        )
     else:
         verdict = "same person" if same_person else "different people"
         print(f"{verdict} (threshold {embedder.info.threshold:.4f}, measured for FAR {embedder.info.far:g})")

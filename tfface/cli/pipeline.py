@@ -6,8 +6,6 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-import cv2
-
 from tfface.cli import train
 from tfface.cli.align import align_folder, declare_align, open_aligner
 from tfface.cli.common import check_output, open_model
@@ -27,7 +25,7 @@ from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
 from tfface.runs import Run
 from tfface.runtime.aligner import Aligner, Which
 from tfface.runtime.embedder import Embedder
-from tfface.runtime.images import Encoded
+from tfface.runtime.images import Encoded, encode_image
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob
 
@@ -87,7 +85,7 @@ def _cropped_pairs(aligner: Aligner, pairs: Pairs) -> Pairs:
     """Aligns as `evaluate pairs --align` does, and keeps the crops in memory. A .bin's are crops already."""
     if isinstance(pairs.images[0], Encoded):
         return pairs
-    crops = (cv2.imencode(".png", face[..., ::-1])[1].tobytes() for face in aligned_faces(aligner, pairs.images))
+    crops = (encode_image(face, ".png") for face in aligned_faces(aligner, pairs.images))
     return dataclasses.replace(pairs, images=list(map(Encoded, map(str, pairs.images), crops)))
 
 
