@@ -132,7 +132,7 @@ def test_a_layer_saves_and_loads_in_a_users_model(layer, inputs, tmp_path):
 def test_adaface_follows_its_equations():
     rng = np.random.default_rng(0)
     embeddings, labels = rng.normal(size=(6, 5)) * rng.uniform(0.2, 3, (6, 1)), np.array([0, 1, 2, 3, 0, 1])
-    head = MarginHead(4, scale=64, margin=0.4, kind="adaface")
+    head = layers.MarginHead(4, scale=64, margin=0.4, kind="adaface")
     logits = np.asarray(head(embeddings.astype(np.float32), labels))
     lengths, expected = np.linalg.norm(embeddings, axis=1), unit(embeddings) @ unit(head.centres.numpy()).T
     for row, label in enumerate(labels):
