@@ -24,10 +24,12 @@ def both_passes(layer, fast, **options):
         weights = [tf.convert_to_tensor(weight) for weight in layer.trainable_weights]
         with tf.GradientTape(persistent=True) as tape, layers.cpu_kernels(fast):
             tape.watch([inputs, weights])
-            with keras.StatelessScope(list(zip(layer.trainable_weights, weights, strict=True))):
+            with keras.StatelessScope(list(zip(layer.trainable_weights, weights, strict=True))) as scope:
                 output = tf.cast(layer(*inputs, training=True), tf.float32)
         upstream = np.random.default_rng(1).standard_normal(output.shape, np.float32)
-        return [output, *map(tf.convert_to_tensor, tf.nest.flatten(tape.gradient(output, [inputs, weights], upstream)))]
+        gradients = tf.nest.flatten(tape.gradient(output, [inputs, weights], upstream))
+        statistics = map(scope.get_current_value, layer.non_trainable_weights)
+        return [output, *map(tf.convert_to_tensor, gradients), *statistics]
 
     return tf.function(passes, autograph=False, **options)
 
@@ -53,9 +55,11 @@ def check(layer, inputs, telltale, tolerance=1e-4):
 COMPILED, WINOGRAD = "PartitionedCall", "BatchMatMulV2"
 CASES = {
     "prelu": (lambda: layers.ConvUnit(6, 3, 2), [(3, 9, 8, 5)], COMPILED),
+    "prelu_in_parts": (lambda: layers.ConvUnit(64, 3), [(6, 80, 71, 2)], COMPILED),
     "1x1": (lambda: layers.ConvUnit(6, 1, activation=None), [(3, 9, 8, 5)], "MatMul"),
     "winograd": (lambda: layers.ConvUnit(6, activation=None), [(3, 14, 17, 128)], WINOGRAD),
     "winograd_whole_tiles": (lambda: layers.ConvUnit(6, activation=None), [(4, 8, 16, 128)], WINOGRAD),
+    "global": (lambda: layers.ConvUnit(5, 7, 1, None, "depthwise", padded=False), [(4, 7, 7, 5)], "Squeeze"),
     "paired": (layers.PairedConv, [(2, 5, 7, 24)], "MatMul"),
     "instance_norm": (layers.InstanceNorm, [(3, 9, 8, 5)], COMPILED),
     "layer_norm": (layers.LayerNorm, [(3, 9, 8, 5)], COMPILED),

@@ -86,18 +86,24 @@ class ConvUnit(keras.Layer):
         if isinstance(self.activation, keras.Layer):
             self.activation.build(channels)
 
+    def _convolve(self, x: Tensor) -> Tensor:
+        conv = self.conv
+        if cpu := kernels_for(x):
+            if isinstance(conv, keras.layers.Conv2D) and conv.padding == "same":
+                return cpu.same_conv(x, conv.kernel)
+            is_unpadded_depthwise = isinstance(conv, keras.layers.DepthwiseConv2D) and conv.padding == "valid"
+            if is_unpadded_depthwise and x.shape[1:3] == conv.kernel_size:
+                return cpu.global_depthwise(x, conv.kernel)
+        return conv(x)
+
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        if self.border:
-            x = _pad(x, self.border)
-        cpu = kernels_for(x)
-        if cpu and isinstance(self.conv, keras.layers.Conv2D) and self.conv.padding == "same":
-            x = cpu.same_conv(x, self.conv.kernel)
-        else:
-            x = self.conv(x)
-        x = self.norm(x, training=training)
-        if cpu and isinstance(self.activation, keras.layers.PReLU):
-            return cpu.prelu(x, self.activation.alpha)
-        return self.activation(x)
+        x = self._convolve(_pad(x, self.border) if self.border else x)
+        cpu, norm = kernels_for(x), self.norm
+        if cpu and isinstance(self.activation, keras.layers.PReLU) and norm.fuses(x, training):
+            x, mean, variance = cpu.batch_norm_prelu(x, norm.gamma, norm.beta, self.activation.alpha, norm.epsilon)
+            norm.track(mean, variance)
+            return x
+        return self.activation(norm(x, training=training))
 
 
 @serializable

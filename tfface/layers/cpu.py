@@ -7,14 +7,19 @@ networks, compiles those pieces into single passes.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tfface.layers.base import Tensor
 
+Tensors: TypeAlias = tuple[Tensor, ...]
+
 _FLOATS_IN_A_REGISTER = 16
+_BLOCK_FLOATS = 2**14
+# Smaller maps are summed sooner than they are shared out to threads.
+_SHARED_FLOATS = 2**21
 # With fewer channels, or fewer pixels to share a transformed kernel, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS = 128
 _WINOGRAD_PIXELS = 512
@@ -46,18 +51,73 @@ def _with_gradient(function: Callable[..., Any], *inputs: Tensor) -> Tensor:
 
 
 @_compiled
-def _prelu(x: Tensor, slopes: Tensor) -> Tensor:
-    return tf.where(x > 0, x, x * slopes)
+def _part_sums(terms: Callable[..., Tensors], maps: Tensors, constants: Tensors) -> Tensors:
+    """XLA would read the maps again for each sum. This adds all terms of a cached block, then takes the next."""
+    pixels, channels = math.prod(maps[0].shape[:-1]), maps[0].shape[-1]
+    rows = max(size for size in range(1, _BLOCK_FLOATS // channels + 2) if pixels % size == 0)
+    blocks = [tf.reshape(x, (-1, rows, channels)) for x in maps]
+
+    def terms_at(index: Tensor) -> Tensors:
+        return terms(*(tf.slice(x, (index, 0, 0), (1, rows, channels)) for x in blocks), *constants)
+
+    def add_block(index: Tensor, *totals: Tensor) -> Tensors:
+        return index + 1, *map(tf.add, totals, terms_at(index))
+
+    _, *totals = tf.while_loop(lambda index, *_: index < pixels // rows, add_block, (1, *terms_at(0)))
+    return tuple(tf.reduce_sum(total, (0, 1)) for total in totals)
+
+
+def _channel_sums(terms: Callable[..., Tensors], maps: Tensors, *constants: Tensor) -> Tensors:
+    """The sum over all pixels of each of `terms(*maps, *constants)`. A part takes one thread."""
+    parts = math.gcd(maps[0].shape[0], 4) if maps[0].shape.num_elements() >= _SHARED_FLOATS else 1
+    sums = [_part_sums(terms, part, constants) for part in zip(*(tf.split(x, parts) for x in maps), strict=True)]
+    return tuple(map(tf.add_n, zip(*sums, strict=True)))
+
+
+def _moment_terms(x: Tensor, pivot: Tensor) -> Tensors:
+    return x - pivot, tf.square(x - pivot)
 
 
 @_compiled
-def _prelu_gradients(x: Tensor, slopes: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
-    of_slopes = tf.reduce_sum(upstream * tf.minimum(x, 0), (0, 1, 2))
-    return tf.where(x > 0, upstream, upstream * slopes), tf.reshape(of_slopes, slopes.shape)
+def _affine_prelu(x: Tensor, scale: Tensor, shift: Tensor, slopes: Tensor) -> Tensor:
+    normalised = x * scale + shift
+    return tf.where(normalised > 0, normalised, normalised * slopes)
 
 
-def prelu(x: Tensor, slopes: Tensor) -> Tensor:
-    return _with_gradient(lambda *both: (_prelu(*both), lambda upstream: _prelu_gradients(*both, upstream)), x, slopes)
+def _gradient_terms(x: Tensor, upstream: Tensor, scale: Tensor, shift: Tensor, slopes: Tensor, mean: Tensor) -> Tensors:
+    normalised = x * scale + shift
+    passed = tf.where(normalised > 0, upstream, upstream * slopes)
+    return passed, passed * (x - mean), upstream * tf.minimum(normalised, 0)
+
+
+@_compiled
+def _input_gradient(x: Tensor, upstream: Tensor, constants: Tensors, offset: Tensor, tilt: Tensor) -> Tensor:
+    scale, *_, mean = constants
+    passed, *_ = _gradient_terms(x, upstream, *constants)
+    return (passed - offset - (x - mean) * tilt) * scale
+
+
+def batch_norm_prelu(x: Tensor, gamma: Tensor, beta: Tensor, slopes: Tensor, epsilon: float) -> Tensors:
+    """Both layers in training, in two passes each way: (output, mean, variance)."""
+    fixed, count = tf.stop_gradient(x), math.prod(x.shape[:-1])
+    # About any one pixel, the mean's square is too small to swallow the variance's digits.
+    pivot = fixed[0, x.shape[1] // 2, x.shape[2] // 2]
+    drift, square = (total / count for total in _channel_sums(_moment_terms, (fixed,), pivot))
+    mean, variance = pivot + drift, tf.maximum(square - tf.square(drift), 0)
+    inverse = tf.math.rsqrt(variance + epsilon)
+
+    def both_ways(x: Tensor, gamma: Tensor, beta: Tensor, slopes: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        scale = gamma * inverse
+        constants = scale, beta - mean * scale, slopes, mean
+
+        def gradients(upstream: Tensor) -> Tensors:
+            of_beta, along_x, of_slopes = _channel_sums(_gradient_terms, (x, upstream), *constants)
+            of_x = _input_gradient(x, upstream, constants, of_beta / count, along_x * inverse**2 / count)
+            return of_x, along_x * inverse, of_beta, of_slopes
+
+        return _affine_prelu(x, *constants[:3]), gradients
+
+    return _with_gradient(both_ways, x, gamma, beta, tf.reshape(slopes, (-1,))), mean, variance
 
 
 def _map_mean(x: Tensor) -> Tensor:
@@ -69,7 +129,7 @@ def _pooled(means: Tensor, across_channels: bool) -> Tensor:
 
 
 @_compiled
-def _normalise(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float, across_channels: bool) -> tuple[Tensor, ...]:
+def _normalise(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float, across_channels: bool) -> Tensors:
     mean = _pooled(_map_mean(x), across_channels)
     inverse = tf.math.rsqrt(_pooled(_map_mean(tf.square(x - mean)), across_channels) + epsilon)
     return x * (inverse * scale) + (shift - mean * inverse * scale), mean, inverse
@@ -78,7 +138,7 @@ def _normalise(x: Tensor, scale: Tensor, shift: Tensor, epsilon: float, across_c
 @_compiled
 def _normalise_gradients(
     x: Tensor, scale: Tensor, mean: Tensor, inverse: Tensor, upstream: Tensor, across_channels: bool
-) -> tuple[Tensor, ...]:
+) -> Tensors:
     along_shift, along_scale = _map_mean(upstream), _map_mean(upstream * (x - mean)) * inverse
     slope = _pooled(along_scale * scale, across_channels) * inverse**2
     offset = _pooled(along_shift * scale, across_channels) * inverse - mean * slope
@@ -211,6 +271,11 @@ def reflected_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int], dilation
         output = _valid_conv(_take(x, places), kernel, strides)
         order = _places(*output.shape[:3])
     return _take(output, _join_phases(order, dilation)[:, :height, :width])
+
+
+def global_depthwise(x: Tensor, kernel: Tensor) -> Tensor:
+    """A depthwise kernel as large as the map, for which oneDNN has only a slow gradient."""
+    return tf.reduce_sum(x * tf.squeeze(kernel, 3), (1, 2), keepdims=True)
 
 
 def swap_pairs(x: Tensor) -> Tensor:

@@ -28,21 +28,29 @@ class BatchNorm(keras.layers.BatchNormalization):
     def __init__(self, momentum: float = 0.9, epsilon: float = EPSILON, **kwargs: Any) -> None:
         super().__init__(momentum=momentum, epsilon=epsilon, **kwargs)
 
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        fusable = (
-            keras.backend.backend() == "tensorflow"
+    def fuses(self, inputs: Tensor, training: bool | None) -> bool:
+        """Whether one of TensorFlow's kernels can stand in for this call."""
+        return bool(
+            training
+            and self.trainable
+            and keras.backend.backend() == "tensorflow"
             and len(inputs.shape) == 4
             and self.axis == -1
             and self.scale
             and self.center
             and not self.synchronized
         )
-        if not (training and self.trainable and fusable):
+
+    def track(self, mean: Tensor, variance: Tensor) -> None:
+        for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving * self.momentum + batch * (1 - self.momentum))
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not self.fuses(inputs, training):
             return super().call(inputs, training=training)
         maps = ops.cast(inputs, self.compute_dtype)
         output, mean, variance = _fused_batch_norm(maps, self.gamma.value, self.beta.value, self.epsilon)
-        for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving * self.momentum + batch * (1 - self.momentum))
+        self.track(mean, variance)
         return output
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
