@@ -18,8 +18,8 @@ Tensors: TypeAlias = tuple[Tensor, ...]
 
 _FLOATS_IN_A_REGISTER = 16
 _BLOCK_FLOATS = 2**14
-# Smaller maps are summed sooner than they are shared out to threads.
-_SHARED_FLOATS = 2**21
+# Less than this is summed sooner than it is handed to another thread.
+_PART_FLOATS = 2**19
 # With fewer channels, or fewer pixels to share a transformed kernel, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS = 128
 _WINOGRAD_PIXELS = 512
@@ -69,7 +69,8 @@ def _part_sums(terms: Callable[..., Tensors], maps: Tensors, constants: Tensors)
 
 def _channel_sums(terms: Callable[..., Tensors], maps: Tensors, *constants: Tensor) -> Tensors:
     """The sum over all pixels of each of `terms(*maps, *constants)`. A part takes one thread."""
-    parts = math.gcd(maps[0].shape[0], 4) if maps[0].shape.num_elements() >= _SHARED_FLOATS else 1
+    most = max(count for count in (1, 2, 4) if count == 1 or maps[0].shape.num_elements() >= count * _PART_FLOATS)
+    parts = math.gcd(maps[0].shape[0], most)
     sums = [_part_sums(terms, part, constants) for part in zip(*(tf.split(x, parts) for x in maps), strict=True)]
     return tuple(map(tf.add_n, zip(*sums, strict=True)))
 
