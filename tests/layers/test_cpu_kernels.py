@@ -10,11 +10,15 @@ from tfface import layers, models
 from tfface.layers import cpu
 from tfface.models.tracing import trace
 
-rng = np.random.default_rng(0)
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Where an activation's input rounds to the other side of 0, two right gradients differ."""
+    keras.utils.set_random_seed(0)
 
 
 def maps(*shape):
-    return tf.constant(rng.normal(0.5, 1, shape), tf.float32)
+    return keras.random.normal(shape, 0.5)
 
 
 def both_passes(layer, fast, **options):
@@ -55,7 +59,6 @@ def check(layer, inputs, telltale, tolerance=1e-4):
 COMPILED, WINOGRAD = "PartitionedCall", "BatchMatMulV2"
 CASES = {
     "prelu": (lambda: layers.ConvUnit(6, 3, 2), [(3, 9, 8, 5)], COMPILED),
-    "prelu_in_parts": (lambda: layers.ConvUnit(64, 3), [(6, 80, 71, 2)], COMPILED),
     "1x1": (lambda: layers.ConvUnit(6, 1, activation=None), [(3, 9, 8, 5)], "MatMul"),
     "winograd": (lambda: layers.ConvUnit(6, activation=None), [(3, 14, 17, 128)], WINOGRAD),
     "winograd_whole_tiles": (lambda: layers.ConvUnit(6, activation=None), [(4, 8, 16, 128)], WINOGRAD),
@@ -76,6 +79,12 @@ CASES = {
 def test_a_kernel_equals_the_plain_form(name):
     make, shapes, telltale = CASES[name]
     check(make(), [maps(*shape) for shape in shapes], telltale)
+
+
+def test_batch_norm_sums_in_parts_and_blocks(monkeypatch):
+    monkeypatch.setattr(cpu, "_PART_FLOATS", 100)
+    monkeypatch.setattr(cpu, "_BLOCK_FLOATS", 100)
+    check(layers.ConvUnit(7), [maps(8, 10, 11, 2)], COMPILED)
 
 
 @pytest.mark.parametrize(("batch", "telltale"), [(2, "Split"), (3, "TensorListStack")])
