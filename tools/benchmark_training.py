@@ -113,7 +113,7 @@ class Bench:
         size = ["--image_size=56", "--width_divisor=4"] if self.flags.device == "cpu" else []
         self.compare(
             "view generator",
-            lambda: self.ours("views", "--config=compcars", self._batch("views"), *size),
+            lambda: self.ours("views", "--config=compcars", "--generator_steps=1", self._batch("views"), *size),
             "stock Keras",
             lambda: self.peer("stock", "views", *size),
         )

@@ -4,6 +4,7 @@ python tools/training_tfface.py embedder --seconds=10 --labeled=DIR ...: the oth
 """
 
 import argparse
+import atexit
 import json
 import os
 import resource
@@ -33,6 +34,7 @@ def tensorflow_burst(job: Job) -> Burst:
     training = build(job, devices)
     stepper, _, done = prepare(training, devices)
     feed = Feed(training.batches, devices.strategy, 0, job.options.steps, job.loop.accumulate)
+    atexit.register(feed.close)
     with tf.device("CPU"):
         waited = tf.Variable(0.0, dtype=tf.float64)
 

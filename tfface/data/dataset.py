@@ -1,6 +1,7 @@
 """Feeds batches to the replicas through tf.data."""
 
 import os
+import threading
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +24,16 @@ class Feed:
         #: TensorFlow wraps a worker's exception beyond recognition, so a user's error is kept here.
         self.failure: InputError | None = None
         self._batches, self._steps, self._passes = batches, (start, stop), passes
+        self._threads = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+        self._at_work, self._closed = threading.Semaphore(self._threads), False
         self.iterator = iter(strategy.distribute_datasets_from_function(self._dataset))
+
+    def close(self) -> None:
+        """Waits for the batches under way. A thread that is still in Python when the process ends aborts it."""
+        self._closed = True
+        for _ in range(self._threads):
+            self._at_work.acquire()
+        self._at_work.release(self._threads)
 
     def _dataset(self, context: tf.distribute.InputContext) -> tf.data.Dataset:
         parts = self._passes * context.num_replicas_in_sync // context.num_input_pipelines
@@ -33,7 +43,8 @@ class Feed:
         def make(position: np.ndarray) -> list[np.ndarray]:
             step, part = divmod(int(position), parts)
             try:
-                batch = self._batches(step, first + part)
+                with self._at_work:
+                    batch = example if self._closed else self._batches(step, first + part)
             except InputError as error:
                 self.failure = error
                 raise
@@ -47,12 +58,11 @@ class Feed:
                 for (name, array), tensor in zip(example.items(), tensors, strict=True)
             }
 
-        threads = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
         options = tf.data.Options()
         # Threads of its own: a batch may run the augmenter, which needs the shared ones.
-        options.threading.private_threadpool_size = threads + 1
+        options.threading.private_threadpool_size = self._threads + 1
         options.autotune.enabled = False
         # Consecutive elements go to consecutive replicas.
         positions = tf.data.Dataset.range(*(step * parts for step in self._steps))
-        loaded = positions.map(load, num_parallel_calls=threads).batch(self._passes, drop_remainder=True)
+        loaded = positions.map(load, num_parallel_calls=self._threads).batch(self._passes, drop_remainder=True)
         return loaded.prefetch(2 * parts // self._passes).with_options(options)

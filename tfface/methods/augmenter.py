@@ -47,11 +47,13 @@ class AugmenterMethod:
         options = self.options
         labeled, unlabeled = (ops.cast(batch[name], "float32") for name in ("labeled", "unlabeled"))
         unlabeled_styles = self.style_encoder(unlabeled)
+        # Both of the labeled faces' styles start from it.
+        content = self.generator.content(labeled)
         losses: dict[str, Tensor] = {}
         if options.image_weight:
-            losses |= self._image_losses(labeled, unlabeled, batch["styles"])
+            losses |= self._image_losses(content, unlabeled, batch["styles"])
         if options.reconstructs:
-            losses["reconstruction"] = self._reconstruction_loss(labeled, unlabeled, unlabeled_styles)
+            losses["reconstruction"] = self._reconstruction_loss(labeled, content, unlabeled, unlabeled_styles)
         if options.matches_prior:
             losses |= self._style_losses(unlabeled_styles, batch["prior"])
         # Equation 11.
@@ -62,19 +64,19 @@ class AugmenterMethod:
         )
         return losses
 
-    def _image_losses(self, labeled: Tensor, unlabeled: Tensor, styles: Tensor) -> dict[str, Tensor]:
+    def _image_losses(self, content: Tensor, unlabeled: Tensor, styles: Tensor) -> dict[str, Tensor]:
         """Equations 6 and 7."""
-        generated = self.image_discriminator(self.generator([labeled, styles]))
+        generated = self.image_discriminator(self.generator.render(content, styles))
         real = self.image_discriminator(unlabeled)
         return {
             "image_discriminator": log_loss(generated, 0) + log_loss(real, 1),
             "image_adversarial": log_loss(generated, 1),
         }
 
-    def _reconstruction_loss(self, labeled: Tensor, unlabeled: Tensor, unlabeled_styles: Tensor) -> Tensor:
+    def _reconstruction_loss(self, labeled: Tensor, content: Tensor, unlabeled: Tensor, styles: Tensor) -> Tensor:
         """Equation 8."""
-        labeled_again = self.generator([labeled, self.style_encoder(labeled)])
-        unlabeled_again = self.generator([unlabeled, unlabeled_styles])
+        labeled_again = self.generator.render(content, self.style_encoder(labeled))
+        unlabeled_again = self.generator.render(self.generator.content(unlabeled), styles)
         return _squared_error(labeled, labeled_again) + _squared_error(unlabeled, unlabeled_again)
 
     def _style_losses(self, unlabeled_styles: Tensor, prior: Tensor) -> dict[str, Tensor]:

@@ -98,6 +98,7 @@ def train(training: Training, workers: Workers) -> None:
     writer = tf.summary.create_file_writer(str(run.logs)) if workers.is_writer else tf.summary.create_noop_writer()
 
     with (
+        contextlib.closing(feed),
         contextlib.closing(writer),
         writer.as_default(),
         progress_bar(main_loss, steps, "step", initial=step) as bar,
