@@ -6,6 +6,7 @@ import pytest
 from tfface import InputError
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config
+from tfface.cli.train import plan_embedder
 from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 
 
@@ -103,3 +104,13 @@ def test_a_copy_of_a_recipe_is_that_recipe(recipe):
         apply_recipe(flags, [f"--config={config}"], {network: ""})
         found.append(flags.read(options))
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("in_file", [True, False])
+def test_init_selects_the_finetune_recipe_wherever_it_stands(in_file, drawn, trained, tmp_path):
+    init = f"--init={trained / 'embedder'}"
+    (tmp_path / "mine.cfg").write_text(f"--seed=3\n{init * in_file}")
+    arguments = [f"--labeled={drawn / 'labeled'}", f"--config={tmp_path / 'mine.cfg'}", f"--out={tmp_path / 'out'}"]
+    job = plan_embedder(arguments + [init] * (not in_file))
+    assert job.options.learning_rate == parse("--config=finetune").read(EmbedderOptions).learning_rate < 0.1
+    assert (job.options.backbone, job.loop.seed) == ("edge", 3)

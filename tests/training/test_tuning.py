@@ -10,9 +10,12 @@ import tensorflow as tf
 
 from support import checkpoint_of, run_cli, stepper
 from tfface.methods.base import MomentumSGD, Objective
+from tfface.models.augmenter import _doubled
 from tfface.options import LoopOptions
 from tfface.training import loss_scale
 from tfface.training.loss_scale import LossScale
+from tfface.training.step import Stepper
+from tfface.training.strategy import TensorFlowDevices
 from tfface.training.tuning import Tuning
 
 
@@ -72,12 +75,6 @@ def test_an_overflow_on_one_replica_halves_the_scale_on_all(monkeypatch):
     assert step(first, first) == ([2, 2], [first] * 2)
 
 
-def _weights(run):
-    return np.concatenate(
-        [a.ravel() for name, a in checkpoint_of(run).items() if "/" in name and "optimizer" not in name]
-    )
-
-
 def _train(command, out, *flags):
     assert run_cli(*command, *flags, f"--out={out}") == 0
     return out
@@ -116,3 +113,33 @@ def test_mixed_precision_trains_and_leaves_a_float32_model(network, precision, c
 def test_synchronised_batch_norm_refuses_accumulation(commands, tmp_path, capsys):
     assert run_cli(*commands["embedder"], "--sync_batch_norm", "--accumulate=2", f"--out={tmp_path}") == 2
     assert "neither --accumulate" in capsys.readouterr().err
+
+
+def test_jobs_in_one_process_share_their_strategy():
+    assert TensorFlowDevices(LoopOptions(replicas=2)).strategy is TensorFlowDevices(LoopOptions(replicas=2)).strategy
+
+
+def test_the_downsampling_generator_repeats_pixels_and_compiles():
+    x = np.random.default_rng(0).random((2, 3, 4, 5), np.float32)
+
+    @tf.function(jit_compile=True)
+    def both_ways(x):
+        doubled = _doubled(x)
+        return doubled, tf.gradients(doubled, x)[0]
+
+    doubled, gradient = both_ways(x)
+    np.testing.assert_array_equal(doubled, x.repeat(2, 1).repeat(2, 2))
+    np.testing.assert_array_equal(gradient, np.full_like(x, 4))
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [("OOM when allocating tensor", "try --accumulate=2"), ("logs/events; No space left on device", "No space left")],
+)
+def test_exhausted_memory_and_a_full_disk_are_told_apart(message, advice, commands, tmp_path, monkeypatch, capsys):
+    def fail(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, message)
+
+    monkeypatch.setattr(Stepper, "__call__", fail)
+    assert run_cli(*commands["augmenter"], f"--out={tmp_path}") == 2
+    assert advice in capsys.readouterr().err

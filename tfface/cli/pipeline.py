@@ -52,7 +52,7 @@ def _parse(arguments: Sequence[str]) -> Flags:
     flags.options(LoopOptions)
     is_demo = not (find_flag(arguments, "labeled") or "--help" in arguments)
     prefixes = {"embedder": "", "augmenter": _AUGMENTER_PREFIX}
-    apply_recipe(flags, arguments, prefixes, "demo" if is_demo else train.embedder_recipe(arguments))
+    apply_recipe(flags, arguments, prefixes, "demo" if is_demo else None)
     flags.parse(arguments)
     if not flags.labeled and (flags.unlabeled or flags.pairs or flags.init or flags.align):
         raise InputError("--unlabeled, --pairs, --init and --align need --labeled; give none of them for the demo")

@@ -45,6 +45,10 @@ def _read_flagfile(path: Path) -> list[tuple[str, str]]:
     return found
 
 
+def _base_recipe(arguments: Sequence[str], prefixes: dict[str, str], otherwise: str) -> str:
+    return "finetune" if "embedder" in prefixes and find_flag(arguments, "init") else otherwise
+
+
 def _apply(flags: Flags, config: str, prefixes: dict[str, str], default: str, parents: tuple[Path, ...]) -> None:
     recipes = _recipes(next(iter(prefixes)))
     if config.lower() in recipes:
@@ -61,6 +65,7 @@ def _apply(flags: Flags, config: str, prefixes: dict[str, str], default: str, pa
         raise InputError(f"{path}: includes itself")
     lines = _read_flagfile(path)
     arguments = [flag for _, flag in lines]
+    default = _base_recipe(arguments, prefixes, default)
     _apply(flags, find_flag(arguments, "config") or default, prefixes, default, (*parents, path.resolve()))
     # One at a time, so that an error has its line; then together, so that a repeated flag keeps every value.
     for place, flag in lines:
@@ -68,11 +73,10 @@ def _apply(flags: Flags, config: str, prefixes: dict[str, str], default: str, pa
     flags.apply(arguments)
 
 
-def apply_recipe(
-    flags: Flags, arguments: Sequence[str], prefixes: dict[str, str], default: str = DEFAULT_RECIPE
-) -> None:
+def apply_recipe(flags: Flags, arguments: Sequence[str], prefixes: dict[str, str], recipe: str | None = None) -> None:
     """Call before `flags.parse`, so that the command line wins wherever --config stands on it.
 
-    `prefixes` maps each network that the command trains to the prefix of its flags.
+    `prefixes` maps each network that the command trains to the prefix of its flags. `recipe` stands in for --config.
     """
-    _apply(flags, find_flag(arguments, "config") or default, prefixes, default, ())
+    default = _base_recipe(arguments, prefixes, DEFAULT_RECIPE)
+    _apply(flags, find_flag(arguments, "config") or recipe or default, prefixes, default, ())

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
-from tfface.cli.recipes import DEFAULT_RECIPE, apply_recipe, declare_config, find_flag
+from tfface.cli.recipes import apply_recipe, declare_config, find_flag
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
 from tfface.data.holdout import set_aside
 from tfface.data.pairs import Pairs, load_pairs
@@ -56,10 +56,6 @@ def check_embedder_inputs(flags: Flags) -> tuple[Run | None, Pairs | None]:
     if flags.images and not flags.pairs:
         raise InputError("--images needs --pairs")
     return augmenter, load_pairs(flags.pairs, flags.images) if flags.pairs else None
-
-
-def embedder_recipe(arguments: Sequence[str]) -> str:
-    return "finetune" if find_flag(arguments, "init") else DEFAULT_RECIPE
 
 
 def read_embedder_options(flags: Flags, arguments: Sequence[str]) -> EmbedderOptions:
@@ -142,14 +138,12 @@ def run_job(job: Job) -> None:
     devices.train(build(job, devices))
 
 
-def _parse(
-    flags: Flags, arguments: Sequence[str], network: str, options: type[Options], recipe: str = DEFAULT_RECIPE
-) -> None:
+def _parse(flags: Flags, arguments: Sequence[str], network: str, options: type[Options]) -> None:
     flags.path("out", "The run's folder. The same command resumes it.", required=True)
     declare_config(flags, network)
     flags.options(options)
     flags.options(LoopOptions)
-    apply_recipe(flags, arguments, {network: ""}, recipe)
+    apply_recipe(flags, arguments, {network: ""})
     flags.parse(arguments)
     check_output(flags.out)
 
@@ -185,7 +179,7 @@ def plan_embedder(arguments: Sequence[str]) -> EmbedderJob:
         "Trains an embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
     )
     declare_embedder_inputs(flags, labeled_required=True)
-    _parse(flags, arguments, "embedder", EmbedderOptions, embedder_recipe(arguments))
+    _parse(flags, arguments, "embedder", EmbedderOptions)
     options, loop = read_embedder_options(flags, arguments), flags.read(LoopOptions)
     trained_augmenter, pairs = check_embedder_inputs(flags)
     labeled, pairs = split_validation(load_labeled(flags.labeled), pairs, options.holdout)

@@ -13,16 +13,16 @@ class ClassSample:
         self._most = -(-classes // shards)
         self._count = min(max(math.ceil(share * self._most), labels_a_step), self._most)
 
+    def _shard_rows(self, shard: int, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        needed = np.unique(labels[labels % self._shards == shard] // self._shards)
+        others = rng.choice(len(range(shard, self._classes, self._shards)), self._count, replace=False)
+        return np.concatenate([needed, others[~np.isin(others, needed)]])[: self._count]
+
     def draw(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Returns (shards, count) sorted rows. If all are taken, the shorter shards end in a row of no class."""
         if self._count == self._most:
             return np.tile(np.arange(self._most, dtype=np.int32), (self._shards, 1))
-        rows = []
-        for shard in range(self._shards):
-            needed = np.unique(labels[labels % self._shards == shard] // self._shards)
-            others = rng.choice(len(range(shard, self._classes, self._shards)), self._count, replace=False)
-            rows.append(np.concatenate([needed, others[~np.isin(others, needed)]])[: self._count])
-        return np.sort(rows).astype(np.int32)
+        return np.sort([self._shard_rows(shard, labels, rng) for shard in range(self._shards)]).astype(np.int32)
 
     def places(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Where each label's centre lies once the shards' rows are interleaved."""

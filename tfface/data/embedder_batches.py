@@ -92,9 +92,11 @@ class EmbedderBatches:
             )
         self._clean_count, self._augmented_count = clean_each * parts, augmented_each * parts
         self._unlabeled_count = unlabeled_each * parts
-        self.labeled_count = self._clean_count + self._augmented_count
+        self._labeled_count = self._clean_count + self._augmented_count
         self._pool = restyle and RestyledPool(labeled, self._augmented_count, reuse, loop.seed, parts, restyle)
-        self._sample = ClassSample(len(labeled.people), replicas, options.class_share, self.labeled_count)
+        self._sample = ClassSample(len(labeled.people), replicas, options.class_share, self._labeled_count)
+        # All parts of a step share one draw.
+        self._rows, self._drawing = functools.lru_cache(maxsize=4)(self._draw_rows), threading.Lock()
 
     def _jittered(self, part: Part, name: str, images: list[np.ndarray]) -> Batch:
         amount = self._options.jitter
@@ -103,33 +105,38 @@ class EmbedderBatches:
         warps = part.transform(images, lambda _, noise: transforms.jitter_matrix(FACE_SIZE, noise, amount))
         return {name: np.stack(images), f"{name}_warps": warps}
 
-    def _labeled_faces(self, part: Part, step: int, index: int) -> tuple[dict[str, Faces], np.ndarray]:
-        """This part's clean and augmented faces, and the indices of the whole step's."""
-        indices = self._labeled_order.take(step, self._clean_count if self._pool else self.labeled_count)
-        faces = {
-            name: [self._labeled.read(face) for face in part.mine(chosen)]
-            for name, chosen in zip(("clean", "augmented"), np.split(indices, [self._clean_count]), strict=True)
-            if len(chosen)
-        }
+    def _indices(self, step: int) -> np.ndarray:
+        """The labeled faces of all parts: the clean ones, and then the augmented."""
+        if self._pool:
+            return np.concatenate([self._labeled_order.take(step, self._clean_count), self._pool.indices(step)])
+        return self._labeled_order.take(step, self._labeled_count)
+
+    def _labeled_faces(self, part: Part, step: int, index: int) -> dict[str, Faces]:
+        clean, augmented = np.split(self._indices(step), [self._clean_count])
+        faces = {"clean": [self._labeled.read(face) for face in part.mine(clean)]}
         if self._pool:
             faces["augmented"] = self._pool.take(step, index)
-            indices = np.concatenate([indices, self._pool.indices(step)])
-        return faces, indices
+        elif len(augmented):
+            faces["augmented"] = [self._labeled.read(face) for face in part.mine(augmented)]
+        return self._within_sample(step, faces) if self._options.class_share else faces
 
-    def _sample_classes(self, step: int, faces: dict[str, Faces], indices: np.ndarray) -> np.ndarray:
-        """Draws the step's rows. An unreadable file's stand-in has no sampled centre, and is replaced in turn."""
-        drawn = set(indices.tolist())
+    def _within_sample(self, step: int, faces: dict[str, Faces]) -> dict[str, Faces]:
+        """An unreadable file's stand-in has no sampled centre, so another of the step's faces replaces it in turn."""
+        drawn = set(self._indices(step).tolist())
         spare = next((face for group in faces.values() for face in group if face[1] in drawn), None)
         if spare is None:
             raise InputError(f"a whole batch cannot be read: {next(iter(self._labeled.unreadable.values()))}")
-        for group in faces.values():
-            group[:] = [face if face[1] in drawn else spare for face in group]
-        return self._sample.draw(self._labeled.labels[indices], np.random.default_rng([self._seed, CLASSES, step]))
+        return {name: [face if face[1] in drawn else spare for face in group] for name, group in faces.items()}
+
+    def _draw_rows(self, step: int) -> np.ndarray:
+        rng = np.random.default_rng([self._seed, CLASSES, step])
+        return self._sample.draw(self._labeled.labels[self._indices(step)], rng)
 
     def __call__(self, step: int, index: int) -> Batch:
         part, options = Part(self._seed, step, index, self._parts), self._options
-        faces, indices = self._labeled_faces(part, step, index)
-        rows = self._sample_classes(step, faces, indices) if options.class_share else None
+        faces = self._labeled_faces(part, step, index)
+        with self._drawing:
+            rows = self._rows(step) if options.class_share else None
         batch: Batch = {} if rows is None else {"rows": rows[index // self._passes]}
         for name, group in faces.items():
             batch |= self._jittered(part, name, [pixels for pixels, _ in group])

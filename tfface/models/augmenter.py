@@ -23,6 +23,13 @@ def downsampling_trunk(activation: Any) -> list[keras.Layer]:
     ]
 
 
+def _doubled(x: Tensor) -> Tensor:
+    """Nearest-neighbour upsampling by 2. XLA has no gradient for TensorFlow's own."""
+    _, height, width, channels = x.shape
+    wide = ops.reshape(ops.concatenate([x, x], axis=-1), (-1, height, 2 * width, channels))
+    return ops.reshape(ops.concatenate([wide, wide], axis=2), (-1, 2 * height, 2 * width, channels))
+
+
 @serializable
 class StyleMLP(keras.Model):
     """Turns style codes into AdaIN's (scales, shifts), which start near (1, 0)."""
@@ -96,7 +103,7 @@ class Generator(Network):
         x = ops.relu(self.adain(content, scale, shift))
         for conv, norm in zip(self.closing, self.layer_norms, strict=True):
             if self.downsample:
-                x = ops.image.resize(x, (2 * x.shape[1], 2 * x.shape[2]), "nearest")
+                x = _doubled(x)
             x = ops.relu(norm(conv(x)))
         return ops.tanh(ops.cast(self.to_rgb(x), "float32"))
 

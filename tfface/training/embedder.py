@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 INFERENCE_BATCH = 64
 FACES_A_CLASS_MEAN = 8
+# Past this many faces in all, each person gets fewer, down to one.
+_FACES_FOR_MEANS = 100_000
 
 
 def _embed(forward: Callable[..., Any], faces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -43,7 +45,7 @@ def class_means(forward: Callable[..., Any], faces: FaceSet, size: int) -> np.nd
     """Each person's mean direction under a model, from a few of their faces."""
     order = np.argsort(faces.labels, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(faces.labels[order], faces.labels[order])
-    chosen = order[rank < FACES_A_CLASS_MEAN]
+    chosen = order[rank < np.clip(_FACES_FOR_MEANS // len(faces.people), 1, FACES_A_CLASS_MEAN)]
     labels: collections.deque[int] = collections.deque()
 
     def readable() -> Iterator[np.ndarray]:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import logging
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,7 +24,15 @@ from tfface.training.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
+_PEER_ERRORS = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
 
+
+@functools.cache  # a second strategy on the same GPUs would reuse the first one's collective keys
 def _mirrored(replicas: int) -> tf.distribute.Strategy:
     """All GPUs, or the first `replicas` of them. Without one, the CPU, split in `replicas` for rehearsals."""
     gpus = tf.config.list_physical_devices("GPU")
@@ -42,7 +51,16 @@ def _mirrored(replicas: int) -> tf.distribute.Strategy:
 @functools.cache  # a process joins its cluster once, and a pipeline trains twice
 def _multi_worker() -> tf.distribute.Strategy:
     log.info("Waiting for all %d workers of TF_CONFIG", read_cluster().size)
-    return tf.distribute.MultiWorkerMirroredStrategy()
+    # Left to itself, TensorFlow sums over gRPC even between GPUs.
+    links = tf.distribute.experimental.CommunicationImplementation
+    link = links.NCCL if tf.config.list_physical_devices("GPU") else links.RING
+    # Joining installs a handler that swallows SIGTERM.
+    handler = signal.getsignal(signal.SIGTERM)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(
+        communication_options=tf.distribute.experimental.CommunicationOptions(implementation=link)
+    )
+    signal.signal(signal.SIGTERM, handler)
+    return strategy
 
 
 def _oldest_gpu() -> float | None:
@@ -98,15 +116,18 @@ class TensorFlowDevices:
                     run.finish(training.finish())
             # The others may need the finished run next.
             self.exchange([0])
-        except tf.errors.ResourceExhaustedError as error:
-            raise InputError(
-                f"{run.path}: the device ran out of memory; try --accumulate={2 * self.tuning.accumulate}"
-            ) from error
         except tf.errors.OpError as error:
-            if self._cluster.size == 1:
-                raise
-            log.debug("%s", error.message)
-            raise InputError(
-                f"{run.path}: lost another worker ({error.message.strip().splitlines()[-1][:200]}). "
-                "Start all of them again to resume"
-            ) from error
+            if advice := self._explain(error):
+                raise InputError(f"{run.path}: {advice}") from error
+            raise
+
+    def _explain(self, error: tf.errors.OpError) -> str | None:
+        lines = error.message.strip().splitlines() or [""]
+        if isinstance(error, tf.errors.ResourceExhaustedError):
+            # TensorFlow gives this one class to a device's memory and to the disk under its logs.
+            if "OOM" in error.message or "out of memory" in error.message.lower():
+                return f"the device ran out of memory; try --accumulate={2 * self.tuning.accumulate}, or a lower batch_size"
+            return f"cannot go on ({lines[0][:200]}); free some space, and run the same command again"
+        if self._cluster.size > 1 and isinstance(error, _PEER_ERRORS):
+            return f"lost another worker ({lines[-1][:200]}). Start all of them again to resume"
+        return None
