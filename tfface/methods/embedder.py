@@ -63,7 +63,7 @@ class EmbedderMethod:
 
     def _embed(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """Embeds all parts in one pass, so that batch norm sees all domains at once."""
-        parts = {}
+        parts: dict[str, Tensor] = {}
         for name in ("clean", "augmented", "unlabeled", "perturbed"):
             if name in batch:
                 pixels = ops.cast(batch[name], "float32")

@@ -111,7 +111,7 @@ def train(training: Training, workers: Workers) -> None:
                 step += count
                 # A signal or a clock on any worker decides for all, as saving takes them all.
                 wishes = [stop_requested.is_set(), time.monotonic() - saved_at >= options.checkpoint_seconds]
-                stopping, overdue = workers.exchange(wishes).any(axis=0)
+                stopping, overdue = workers.exchange(wishes).max(axis=0)
                 reporting = step % report_every == 0 or step == steps
                 saving = stopping or overdue or step == steps
 

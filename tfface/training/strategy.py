@@ -126,7 +126,7 @@ class TensorFlowDevices:
         if isinstance(error, tf.errors.ResourceExhaustedError):
             # TensorFlow gives this one class to a device's memory and to the disk under its logs.
             if "OOM" in error.message or "out of memory" in error.message.lower():
-                return f"the device ran out of memory; try --accumulate={2 * self.tuning.accumulate}, or a lower batch_size"
+                return f"the device ran out of memory; try --accumulate={2 * self.tuning.accumulate} or a smaller batch"
             return f"cannot go on ({lines[0][:200]}); free some space, and run the same command again"
         if self._cluster.size > 1 and isinstance(error, _PEER_ERRORS):
             return f"lost another worker ({lines[-1][:200]}). Start all of them again to resume"
