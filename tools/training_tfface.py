@@ -102,6 +102,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--memory_steps", type=int, default=0, help="run this long, and give memory at each tenth")
     flags, others = parser.parse_known_args()
+    if flags.method == "augmenter":
+        train.share_cores_for_augmenter()
     with tempfile.TemporaryDirectory() as out:
         job = getattr(train, f"plan_{flags.method}")([*others, "--steps=100000", f"--out={out}"])
         burst = (jax_burst if os.environ.get("KERAS_BACKEND") == "jax" else tensorflow_burst)(job)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOpt
 from tfface.quiet import start_tensorflow
 from tfface.runs import Run
 from tfface.runtime.images import read_face
+from tfface.runtime.model import count_cores
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
 
@@ -168,7 +170,16 @@ def plan_augmenter(arguments: Sequence[str]) -> AugmenterJob:
     )
 
 
+def share_cores_for_augmenter() -> None:
+    """Its images pass through small operations side by side, which go faster on a core each than on shared ones.
+
+    TensorFlow fixes this once a process, so a pipeline, whose time is mostly the embedder's, goes without.
+    """
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(count_cores() // 2, 1)))
+
+
 def augmenter(arguments: Sequence[str]) -> None:
+    share_cores_for_augmenter()
     run_job(job := plan_augmenter(arguments))
     print(f"Trained {job.run.path}. Look at the sample sheets in {job.run.sheets}")
 

@@ -1,6 +1,5 @@
 """Feeds batches to the replicas through tf.data."""
 
-import os
 import threading
 
 import numpy as np
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from tfface.data.batches import Batches
 from tfface.errors import InputError
+from tfface.runtime.model import count_cores
 
 _MOST_THREADS = 8
 
@@ -24,7 +24,7 @@ class Feed:
         #: TensorFlow wraps a worker's exception beyond recognition, so a user's error is kept here.
         self.failure: InputError | None = None
         self._batches, self._steps, self._passes = batches, (start, stop), passes
-        self._threads = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+        self._threads = min(max(count_cores() // 2, 1), _MOST_THREADS)
         self._at_work, self._closed = threading.Semaphore(self._threads), False
         self.iterator = iter(strategy.distribute_datasets_from_function(self._dataset))
 
