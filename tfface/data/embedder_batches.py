@@ -81,9 +81,12 @@ class EmbedderBatches:
         self._unlabeled_order = Shuffle(len(unlabeled or ()), loop.seed, UNLABELED)
 
         # Shares become fixed counts in each part, so that shapes are static. None rounds to nothing.
-        each, reuse = each_part(options.batch_size, parts, "replicas times accumulate"), options.reuse
+        each = each_part(options.batch_size, parts, "replicas times accumulate")
         unlabeled_each = max(round(each * options.unlabeled_share), 1) if unlabeled else 0
-        augmented_each = reuse * max(round((each - unlabeled_each) * options.augmented_share / reuse), 1) * augments
+        wanted = max(round((each - unlabeled_each) * options.augmented_share), 1)
+        # Each use of a restyled face takes an equal group.
+        reuse = min(options.reuse, wanted)
+        augmented_each = reuse * round(wanted / reuse) if augments else 0
         clean_each = each - unlabeled_each - augmented_each
         if clean_each < 1:
             raise InputError(
