@@ -8,7 +8,7 @@ import numpy as np
 from tfface.data.pairs import Pairs
 from tfface.evaluation.identification import Identification, identify
 from tfface.evaluation.intervals import Estimate, Interval, Trials
-from tfface.evaluation.verification import _DISTANCE_THRESHOLDS, REPORTED_FARS, Verification, threshold_at_far, verify
+from tfface.evaluation.verification import REPORTED_FARS, Verification, judged_right, threshold_at_far, verify
 
 ACCURACY = "Accuracy"
 _RANKS = (1, 5)
@@ -27,16 +27,6 @@ def people_of_faces(pairs: Pairs) -> np.ndarray:
     first, second = pairs.indices[pairs.same].T
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(pairs.images),) * 2)
     return csgraph.connected_components(links, directed=False)[1]
-
-
-def _judged_right(scores: np.ndarray, same: np.ndarray, folds: int) -> np.ndarray:
-    """The verdicts that `fold_accuracies` counts, pair by pair."""
-    distances, right = 2 - 2 * scores, np.empty(len(same), bool)
-    for fold in np.array_split(np.arange(len(same)), folds):
-        rest, kinds = np.delete(distances, fold), np.delete(same, fold)
-        genuine, impostor = (np.searchsorted(np.sort(rest[kind]), _DISTANCE_THRESHOLDS) for kind in (kinds, ~kinds))
-        right[fold] = (distances[fold] < _DISTANCE_THRESHOLDS[np.argmax(genuine - impostor)]) == same[fold]
-    return right
 
 
 @dataclass(frozen=True)
@@ -67,7 +57,7 @@ def score(embeddings: np.ndarray, pairs: Pairs) -> Scorecard:
     scores[same], scores[~same] = verification.genuine, verification.impostor
 
     # Where folds differ in size, their mean is not quite the mean over pairs.
-    rate, accuracy = trials.rate(_judged_right(scores, same, pairs.folds)), verification.accuracy
+    rate, accuracy = trials.rate(judged_right(2 - 2 * scores, same, pairs.folds)), verification.accuracy
     rate = dataclasses.replace(rate, value=accuracy, low=min(rate.low, accuracy), high=max(rate.high, accuracy))
     metrics = {ACCURACY: Metric(rate, trials)}
     for far in REPORTED_FARS:

@@ -29,17 +29,16 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.sum(normalise(first) * normalise(second), axis=-1)
 
 
-def fold_accuracies(distances: np.ndarray, same: np.ndarray, folds: int) -> np.ndarray:
-    """Scores each contiguous fold at the first threshold that is best on all the others."""
-    sizes, correct = [], []
-    for fold in np.array_split(np.arange(len(same)), folds):
+def judged_right(distances: np.ndarray, same: np.ndarray, folds: int) -> np.ndarray:
+    """Whether each pair is judged right, at the first threshold that is best on all the other contiguous folds."""
+    parts = np.array_split(np.arange(len(same)), folds)
+    gains = []
+    for fold in parts:
         genuine, impostor = np.sort(distances[fold][same[fold]]), np.sort(distances[fold][~same[fold]])
-        accepted = [np.searchsorted(kind, _DISTANCE_THRESHOLDS) for kind in (genuine, impostor)]
-        correct.append(accepted[0] + len(impostor) - accepted[1])
-        sizes.append(len(fold))
+        gains.append(np.searchsorted(genuine, _DISTANCE_THRESHOLDS) - np.searchsorted(impostor, _DISTANCE_THRESHOLDS))
     # Counts, not means: rounding would break ties between thresholds differently.
-    best = np.argmax(np.sum(correct, axis=0) - correct, axis=1)
-    return np.array(correct)[np.arange(folds), best] / sizes
+    best = _DISTANCE_THRESHOLDS[np.argmax(np.sum(gains, axis=0) - gains, axis=1)]
+    return (distances < np.repeat(best, [len(fold) for fold in parts])) == same
 
 
 def allowed_errors(trials: int, rate: float) -> int:
@@ -197,4 +196,5 @@ def verify(embeddings: np.ndarray, indices: np.ndarray, same: np.ndarray, folds:
     units = normalise(embeddings)
     distances = np.concatenate([np.square(units[b[:, 0]] - units[b[:, 1]]).sum(axis=1) for b in _blocks(indices)])
     scores = 1 - distances / 2
-    return Verification(scores[same], scores[~same], fold_accuracies(distances, same, folds))
+    accuracies = [fold.mean() for fold in np.array_split(judged_right(distances, same, folds), folds)]
+    return Verification(scores[same], scores[~same], np.array(accuracies))
