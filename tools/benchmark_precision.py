@@ -12,7 +12,7 @@ import numpy as np
 import tfface
 from tfface.cli.common import open_model
 from tfface.cli.export import export_run
-from tfface.data.pairs import Pairs, read_pairs_in_folder
+from tfface.data.pairs import Pairs, load_pairs
 from tfface.evaluation.verification import verify
 from tfface.export.options import PRECISIONS, ExportOptions
 from tfface.quiet import start_tensorflow
@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=Path, required=True)
     parser.add_argument("--images", type=Path, nargs="+", required=True)
     flags = parser.parse_args()
-    sets = {folder.name: read_pairs_in_folder(flags.pairs, folder) for folder in flags.images}
+    sets = {folder.name: load_pairs(flags.pairs, folder) for folder in flags.images}
 
     for run in map(Run, flags.runs):
         kind = run.info().kind

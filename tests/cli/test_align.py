@@ -17,7 +17,7 @@ from tfface import Aligner, Embedder, Embeddings, InputError
 from tfface.data.crop_folder import update_crops
 from tfface.data.crop_ledger import open_ledger
 from tfface.data.folders import list_images
-from tfface.data.pairs import read_pairs_in_folder
+from tfface.data.pairs import load_pairs
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.detector import Detection
 from tfface.runtime.images import IMAGE_SUFFIXES, encode_image, read_face
@@ -109,7 +109,7 @@ def test_a_pairs_file_finds_the_crops(align, photos, out, tmp_path, faces):
         add_photo(photos / name, 50, 50)
     (tmp_path / "pairs.txt").write_text("A 1 2\nA 1 B 1\n")
     assert align(f"--faces={faces}") == 0
-    assert read_pairs_in_folder(tmp_path / "pairs.txt", out).images[1] == str(out / "A/A_0002.png")
+    assert load_pairs(tmp_path / "pairs.txt", out).images[1] == str(out / "A/A_0002.png")
 
 
 def test_a_second_run_rewrites_nothing_and_still_lists_the_faceless(align, out, capsys):

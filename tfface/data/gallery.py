@@ -2,7 +2,6 @@
 
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from tfface.data.folders import list_images
 from tfface.errors import InputError, first_few
 from tfface.evaluation.identification import identify
 from tfface.runtime.images import read_face
-from tfface.runtime.model import default_threads
+from tfface.runtime.model import default_threads, in_threads
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +44,8 @@ def _thumbnails(people: People) -> np.ndarray:
         grey = read_face(path, _THUMBNAIL).mean(axis=2, dtype=np.float32).ravel()
         return grey - grey.mean()
 
-    with ThreadPoolExecutor(default_threads()) as readers:
-        return np.fromiter(readers.map(thumbnail, people.paths), np.dtype((np.float32, _THUMBNAIL**2)))
+    rows = in_threads(thumbnail, people.paths, default_threads())
+    return np.fromiter(rows, np.dtype((np.float32, _THUMBNAIL**2)))
 
 
 def read_gallery(gallery_root: Path, probes_root: Path) -> tuple[People, People, list[str]]:

@@ -135,6 +135,3 @@ def load_pairs(path: Path, images: Path | None = None) -> Pairs:
     else:
         raise InputError(f"{path}: needs --images, the folder of the faces that it names")
     return _assemble(path, listed, {name: os.path.join(folder, image) for name, image in found.items()})
-
-
-read_pairs_in_folder = load_pairs

@@ -5,7 +5,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +14,7 @@ from tfface.options import FACE_SIZE
 from tfface.runtime.alignment import TEMPLATE, cut, rescale, scale_of, similarity
 from tfface.runtime.detector import CONFIDENT, Detection, Detector, is_tilted
 from tfface.runtime.images import ARRAY_NAME, MAX_PHOTO_PIXELS, SOURCE_TYPES, as_photo, read_reduced
-from tfface.runtime.model import Image, Images, Result, check_threads, collect, count_cores, each_image, in_order
+from tfface.runtime.model import Image, Images, Result, check_threads, collect, count_cores, each_image, in_threads
 
 Which: TypeAlias = Literal["main", "all"]
 
@@ -169,8 +168,7 @@ class Aligner:
                 # A new error, as the traceback of this one keeps the photo's memory.
                 return InputError(str(error))
 
-        with ThreadPoolExecutor(self._threads, "tfface") as pool:
-            yield from in_order(pool, attempt, each_image(images), 4 * self._threads)
+        yield from in_threads(attempt, each_image(images), self._threads)
 
     def stream(self, images: Images) -> Iterator[Result]:
         """Yields each photo's main face, or the InputError in its place. A model's `stream` takes these."""

@@ -1,12 +1,10 @@
 """Embeds a benchmark's crops. That can take hours, so the work is kept, and resumed."""
 
 import hashlib
-import itertools
 import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,12 +17,11 @@ from tfface.runtime.alignment import align_face
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.images import read_photo
-from tfface.runtime.model import Image, default_threads
+from tfface.runtime.model import Image, default_threads, in_threads
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SAVES = 600
-_WARPED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -52,12 +49,9 @@ class Crops:
     def images(self, start: int) -> Iterator[Image]:
         paths = (os.path.join(self.folder, name) for name in self.names[start:])
         if self.landmarks is None:
-            yield from paths
-            return
+            return paths
         jobs = zip(paths, self.landmarks[start:], strict=True)
-        with ThreadPoolExecutor(default_threads()) as readers:
-            while batch := list(itertools.islice(jobs, _WARPED_AT_ONCE)):
-                yield from readers.map(lambda job: align_face(read_photo(job[0]), job[1]), batch)
+        return in_threads(lambda job: align_face(read_photo(job[0]), job[1]), jobs, default_threads())
 
 
 def _model_digest(embedder: Embedder, path: Path) -> str:

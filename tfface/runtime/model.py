@@ -61,6 +61,12 @@ def in_order(
             future.cancel()
 
 
+def in_threads(function: Callable[[ItemT], OutputT], items: Iterable[ItemT], threads: int) -> Iterator[OutputT]:
+    """`in_order`, on threads that end with it."""
+    with ThreadPoolExecutor(threads, "tfface") as pool:
+        yield from in_order(pool, function, items, 4 * threads)
+
+
 def each_image(images: Any) -> Iterable[Image | InputError]:
     """One path or one array stands for a batch of one. Arrays are copied, as a camera may refill its buffer."""
     single = isinstance(images, SOURCE_TYPES) or (
