@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from support import run_python
 from tfface import InputError
 from tfface.data import recordio, records
-from tfface.data.faces import check_source, digest_files, load_labeled, load_unlabeled
+from tfface.data.faces import digest_files, load_labeled, load_unlabeled
 from tfface.data.holdout import set_aside
 from tfface.data.records import open_records
+from tfface.data.sources import check_source
 from tfface.runtime.images import Encoded, read_face, write_image
 
 MAGIC = bytes.fromhex("0a23d7ce")

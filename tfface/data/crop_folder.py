@@ -66,7 +66,13 @@ def _keep_finished(ledger: Ledger, images: Path, out: Path, stamps: dict[str, St
         if any(name not in stamps or stamps[name].size != stamp.size for name, stamp in recorded.items()):
             raise InputError(f"{out}: holds the crops of another folder, {ledger.source}; choose another --out")
         ledger.source = images.resolve()
-    if gone := [name for name in recorded if name not in stamps]:
+    gone = [name for name in recorded if name not in stamps]
+    if 2 * len(gone) > len(recorded):  # as when another card is mounted in the same place
+        raise InputError(
+            f"{out}: most of its crops are of photos that are no longer in {images} ({first_few(gone)}); "
+            "choose another --out, or delete this one to start over"
+        )
+    if gone:
         log.warning("Deleting the crops of photos that are no longer in %s: %s", images, first_few(gone))
     finished = {}
     for name, stamp in recorded.items():

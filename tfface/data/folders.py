@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfface.errors import InputError, first_few
@@ -14,6 +15,9 @@ log = logging.getLogger(__name__)
 # What archivers, file servers and Windows leave beside photos.
 _CLUTTER = frozenset({"__macosx", "@eadir", "thumbs.db", "desktop.ini"})
 _GENERATED = re.compile(r"\.\w+\.(style\d+|view_[^/]+)\.png$")
+
+# What `tfface align --faces=all` adds to a photo's name, or to the digest of one that is too long.
+_FURTHER_FACE = re.compile(r"(\.\w+)\.face\d+\1|~[0-9a-f]{16}\.face\d+\.")
 
 
 def is_generated(name: str) -> bool:
@@ -68,3 +72,28 @@ def list_images(root: Path) -> list[str]:
         raise InputError(f"{root}: holds no {FORMAT_NAMES} images")
     images.sort()
     return images
+
+
+def without_bystanders(names: Sequence[str], source: object) -> list[str]:
+    """Leaves out the further faces of a photo whose main face is there, and what was generated from them."""
+    matches = {name: match for name in names if ".face" in name and (match := _FURTHER_FACE.search(name))}
+    present = set(names) if matches else set()
+    further = {
+        name for name, match in matches.items() if not match[1] or _FURTHER_FACE.sub(r"\1", name, count=1) in present
+    }
+    if further:
+        log.warning("%s: ignoring the faces beside each photo's main one: %s", source, first_few(sorted(further)))
+    return [name for name in names if name not in further]
+
+
+def list_labeled(root: Path) -> list[str]:
+    """The images that a person's folder vouches for."""
+    names = without_bystanders(list_images(root), root)
+    if loose := [name for name in names if "/" not in name]:
+        log.warning("%s: ignoring images that are in no person's folder: %s", root, first_few(loose))
+    return [name for name in names if "/" in name]
+
+
+def identity_of(name: str) -> str:
+    """The first folder of a relative path. macOS stores accents decomposed, so they are composed here."""
+    return unicodedata.normalize("NFC", name.partition("/")[0])

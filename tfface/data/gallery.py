@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.faces import identity_of
-from tfface.data.folders import list_images
+from tfface.data.folders import identity_of, list_labeled
 from tfface.errors import InputError, first_few
 from tfface.evaluation.identification import identify
 from tfface.runtime.images import read_face
@@ -28,12 +27,9 @@ class People:
 
 
 def _read_people(root: Path) -> People:
-    names = list_images(root)
-    filed = [name for name in names if "/" in name]
+    filed = list_labeled(root)
     if not filed:
         raise InputError(f"{root}: needs one folder a person, as in PERSON/1.jpg")
-    if loose := [name for name in names if "/" not in name]:
-        log.warning("%s: ignoring images that are in no person's folder: %s", root, first_few(loose))
     return People([os.path.join(root, name) for name in filed], np.array([identity_of(name) for name in filed]))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.folders import check_folder
+from tfface.data.folders import check_folder, without_bystanders
 from tfface.data.ijb import MARKERS, Subjects
 from tfface.data.long_lists import bad_line, read_blocks
 from tfface.errors import InputError, first_few
@@ -109,7 +109,7 @@ def _read_templates(lists: Path) -> dict[Path, list[list[Sighting]]]:
 def read_ijbs(lists: Path, available: Sequence[str], source: object) -> IjbS:
     """Reads the lists, and picks the crops that they need from the `available` paths of `source`."""
     crops: dict[Sighting | None, list[str]] = {}
-    for name in available:
+    for name in without_bystanders(available, source):
         crops.setdefault(_sighting(name), []).append(name)
 
     index_of: dict[str, int] = {}

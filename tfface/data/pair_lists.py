@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from tfface.data.faces import identity_of
+from tfface.data.folders import identity_of
 from tfface.data.tables import SEPARATORS, read_table, split_line
 from tfface.errors import InputError
 from tfface.files import read_lines

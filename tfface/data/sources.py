@@ -3,13 +3,12 @@
 import itertools
 import logging
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tfface.data.folders import holds_images, is_generated, list_images
+from tfface.data.folders import holds_images, identity_of, is_generated, list_images, list_labeled
 from tfface.data.lists import LIST_SUFFIXES, read_list
 from tfface.data.recordio import has_magic
 from tfface.data.records import Records, check_records, open_records
@@ -57,11 +56,6 @@ class Files:
         return np.fromiter(map(is_generated, self._names), bool, len(self))
 
 
-def identity_of(name: str) -> str:
-    """The first folder of a relative path. macOS stores accents decomposed, so they are composed here."""
-    return unicodedata.normalize("NFC", name.partition("/")[0])
-
-
 def _is_rec(path: Path) -> bool:
     return path.suffix.lower() == ".rec" or has_magic(path)
 
@@ -80,16 +74,13 @@ def check_source(path: Path) -> None:
 
 
 def _open_folder(root: Path, labeled: bool) -> Files:
-    names = list_images(root)
     if not labeled:
+        names = list_images(root)
         return Files(root, names, names)
-    if loose := [name for name in names if "/" not in name]:
-        names = [name for name in names if "/" in name]
+    names = list_labeled(root)
     identities: list[str] = []
     for folder, run in itertools.groupby(name.partition("/")[0] for name in names):
         identities += [identity_of(folder)] * len(list(run))
-    if loose:
-        log.warning("%s: ignoring images that are in no person's folder: %s", root, first_few(loose))
     if names and all(name.count("/") > 1 for name in names):
         people = first_few(sorted(set(identities)))
         log.warning("%s: all images lie deeper than PERSON/; the people are %s", root, people)
