@@ -69,6 +69,18 @@ def test_spacing_does_not_split_a_group(tmp_path):
     assert read(tmp_path, "person,group\nann,day shift\nbob,day\xa0shift\ncy,day  shift").names == ["day shift"]
 
 
+def test_a_person_is_found_however_spaced_and_a_path_beside_records(tmp_path):
+    spaced = dataclasses.replace(PAIRS, people=[f"{person} lee" for person in PEOPLE])
+    assert read(tmp_path, "person,group\nann\xa0lee,day", spaced).of_face.tolist() == [0, 0] + [-1] * 8
+    mixed = dataclasses.replace(PAIRS, images=[*ENCODED[:2], *PAIRS.images[2:]])
+    assert read(tmp_path, "path,group\nbob/0.jpg,day", mixed).of_face.tolist() == [-1, -1, 0] + [-1] * 7
+
+
+def test_faces_that_differ_only_in_suffix_go_by_it(tmp_path):
+    twins = dataclasses.replace(PAIRS, images=["/faces/ann/1.png", *PAIRS.images[1:]])
+    assert read(tmp_path, "path,group\nann/1.jpg,day\nann/1.png,night", twins).of_face.tolist() == [1, 0] + [-1] * 8
+
+
 def test_a_group_for_each_person_is_refused(tmp_path):
     names = [str(number) for number in range(101)]
     with pytest.raises(InputError, match="101 groups"):

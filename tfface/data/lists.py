@@ -2,12 +2,11 @@
 
 import itertools
 import logging
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from tfface.data.folders import is_image
-from tfface.data.tables import SEPARATORS, parse_table, split_line
+from tfface.data.tables import SEPARATORS, parse_table, split_line, tidy_name
 from tfface.errors import InputError, first_few
 from tfface.files import iterate_lines
 
@@ -50,8 +49,7 @@ def read_list(path: Path, labeled: bool) -> tuple[list[str], list[str]]:
     for number, cells in _rows(path, labeled):
         name, written = cells["path"].replace("\\", "/"), cells.get("identity", "")
         if written not in people:
-            # A doubled or no-break space makes no new person.
-            people[written] = unicodedata.normalize("NFC", " ".join(written.split()))
+            people[written] = tidy_name(written)
         if name not in identity_of:
             identity_of[name] = people[written]
         elif identity_of[name] == people[written]:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from tfface.files import read_lines
 SEPARATORS = "\t;,|"
 
 _NEEDS_PARSER = re.compile(r'["\r\n]')
+
+
+def tidy_name(cell: str) -> str:
+    """So that a doubled or no-break space, or an accent stored apart, makes no new person or group."""
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
 def split_line(path: Path, number: int, line: str, separator: str) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.data.pairs import Pairs
-from tfface.data.tables import read_table
+from tfface.data.tables import read_table, tidy_name
 from tfface.errors import InputError, first_few
 from tfface.evaluation.intervals import Interval, Trials
 from tfface.evaluation.scorecard import people_of_faces
@@ -32,14 +32,14 @@ class Groups:
     of_face: np.ndarray
 
 
-def _path_key(path: str) -> str:
-    """Without the suffix, which copies of one set of faces need not share."""
-    path = os.path.normpath(path.replace("\\", "/")).replace(os.sep, "/")
+def _path_key(path: str, by_suffix: bool) -> str:
+    """Unless `by_suffix`, without the suffix, which copies of one set of faces need not share."""
+    path = os.path.normpath(unicodedata.normalize("NFC", path).replace("\\", "/")).replace(os.sep, "/")
     stem, suffix = os.path.splitext(path)
-    return stem if suffix.lower() in IMAGE_SUFFIXES else path
+    return stem if suffix.lower() in IMAGE_SUFFIXES and not by_suffix else path
 
 
-def _read_rows(path: Path) -> tuple[str, dict[str, str]]:
+def _read_rows(path: Path, by_suffix: bool) -> tuple[str, dict[str, str]]:
     """Returns the column that names faces, and the group of each of its values."""
     column = ""
     group_of: dict[str, str] = {}
@@ -48,10 +48,9 @@ def _read_rows(path: Path) -> tuple[str, dict[str, str]]:
         column = next((name for name in _KEY_COLUMNS if name in cells), "")
         if not column:
             raise InputError(f"{path}: needs a column named person or path, beside group")
-        key, group = (unicodedata.normalize("NFC", cells[name]) for name in (column, "group"))
-        group = " ".join(group.split())
+        key, group = cells[column], tidy_name(cells["group"])
         group = spellings.setdefault(group.casefold(), group)
-        earlier = group_of.setdefault(_path_key(key) if column == "path" else key, group)
+        earlier = group_of.setdefault(_path_key(key, by_suffix) if column == "path" else tidy_name(key), group)
         if earlier != group:
             raise InputError(f"{path}, line {number}: puts {key} in {group}, and an earlier line in {earlier}")
     if not group_of:
@@ -59,11 +58,11 @@ def _read_rows(path: Path) -> tuple[str, dict[str, str]]:
     return column, group_of
 
 
-def _match_paths(path: Path, images: list[str], known: dict[str, str]) -> list[str]:
+def _match_paths(path: Path, images: list[str], known: dict[str, str], by_suffix: bool) -> list[str]:
     """For each image, the longest ending of its path that is `known`, or an empty string."""
 
     def endings(image: str) -> Iterator[str]:
-        parts = _path_key(unicodedata.normalize("NFC", os.path.abspath(image))).split("/")
+        parts = _path_key(os.path.abspath(image), by_suffix).split("/")
         return ("/".join(parts[start:]) for start in range(len(parts)))
 
     keys = [next((ending for ending in endings(image) if ending in known), "") for image in images]
@@ -76,15 +75,16 @@ def _match_paths(path: Path, images: list[str], known: dict[str, str]) -> list[s
 
 def read_groups(path: Path, pairs: Pairs) -> Groups:
     """Reads a table of `person` or `path`, and `group`. It may name more people than the pairs have, or fewer."""
-    column, group_of = _read_rows(path)
-    if isinstance(pairs.images[0], Encoded) and (column == "path" or not pairs.people):
+    faces = [str(image) for image in pairs.images]
+    by_suffix = len({_path_key(face, False) for face in faces}) < len(faces)
+    column, group_of = _read_rows(path, by_suffix)
+    if all(isinstance(image, Encoded) for image in pairs.images) and (column == "path" or not pairs.people):
         advice = "use the columns person and group" if pairs.people else "leave out --groups"
         raise InputError(f"{path}: faces out of a .bin or .rec have no paths to look up; {advice}")
     if column == "path":
-        faces = [str(image) for image in pairs.images]
-        keys = _match_paths(path, faces, group_of)
+        keys = _match_paths(path, faces, group_of, by_suffix)
     elif pairs.people:
-        faces = keys = [unicodedata.normalize("NFC", person) for person in pairs.people]
+        faces = keys = list(map(tidy_name, pairs.people))
     else:
         raise InputError(f"{path}: names people, and the pairs do not; use the columns path and group")
 
