@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import shutil
 import sqlite3
 from pathlib import Path
@@ -11,12 +12,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from identification_reference import write_projection
 
 from support import run_cli
 from tfface import Aligner, Embedder, Embeddings, InputError
 from tfface.data.crop_folder import update_crops
 from tfface.data.crop_ledger import open_ledger
+from tfface.data.faces import load_labeled, load_unlabeled
 from tfface.data.folders import list_images
+from tfface.data.gallery import read_gallery
 from tfface.data.pairs import load_pairs
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.detector import Detection
@@ -110,6 +114,50 @@ def test_a_pairs_file_finds_the_crops(align, photos, out, tmp_path, faces):
     (tmp_path / "pairs.txt").write_text("A 1 2\nA 1 B 1\n")
     assert align(f"--faces={faces}") == 0
     assert load_pairs(tmp_path / "pairs.txt", out).images[1] == str(out / "A/A_0002.png")
+
+
+def test_bystanders_take_nobodys_name(align, photos, out, tmp_path):
+    long = "ann/" + "é" * 125 + ".png"
+    add_photo(photos / long, 50, 50)
+    align("--faces=all")
+    # A further face counts once its main one is gone, as it is then no bystander of anyone there.
+    mine = ["bob/trip/b.png.style0.png", "bob/kept.png.face2.png", "bob/trip/b.png.face2.jpg"]
+    for name in [*mine, "bob/trip/b.png.face2.png.style0.png"]:
+        add_photo(out / name, 60)
+    expected = sorted(str(out / name) for name in [*MAIN, *mine, long])
+    assert load_labeled([out]).paths == expected
+    assert len(load_unlabeled([out])) == len(expected) + 4
+    add_photo(tmp_path / "probes/ann/1.png", 250)
+    assert read_gallery(out, tmp_path / "probes")[0].paths == expected
+
+
+def test_pairs_of_a_faceless_photo_reach_a_report_only_by_align(align, photos, out, tmp_path, capsys):
+    write_projection(tmp_path / "model.onnx")
+    (tmp_path / "pairs.csv").write_text("ann/a.jpg,ann/a.png,1\nann/a.png,bob/wall.png,0\nann/a.png,bob/trip/b.png,0")
+    (tmp_path / "groups.csv").write_text("path,group\nann/a.jpg,porch\nann/a.png,porch")
+    crop = encode_image(np.zeros((112, 112, 3), np.uint8), ".png")
+    (tmp_path / "set.bin").write_bytes(pickle.dumps(([crop] * 4, [True, False])))
+    report = ["report", f"--model={tmp_path}/model.onnx", f"--pairs={tmp_path}/pairs.csv", f"--out={tmp_path}/r.html"]
+    align()
+    assert run_cli(*report, f"--images={out}") == 2
+    assert "bob/wall.png. `tfface align` skips a photo with no face" in capsys.readouterr().err
+
+    assert run_cli(*report, f"--images={photos}", "--align", f"--groups={tmp_path}/groups.csv") == 0
+    assert "porch" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    capsys.readouterr()
+    assert run_cli(*report, f"--pairs={tmp_path}/set.bin", f"--images={photos}", "--align") == 0
+    printed = capsys.readouterr()
+    assert [line.partition(",")[0] for line in printed.out.splitlines()[:2]] == ["On pairs.csv", "On set.bin"]
+    assert printed.err.count("embedded whole") == 1
+
+
+def test_crops_outlast_the_loss_of_most_photos(align, photos, out, capsys):
+    align()
+    shutil.rmtree(photos)
+    add_photo(photos / "cy/c.png", 50)
+    assert align() == 2
+    assert "most of its crops are of photos that are no longer in" in capsys.readouterr().err
+    assert shades(out) == MAIN
 
 
 def test_a_second_run_rewrites_nothing_and_still_lists_the_faceless(align, out, capsys):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support import run_cli
-from tfface.cli.report import short_names, write_pipeline_report
+from tfface.cli.report import _test_sets, short_names, write_pipeline_report
 from tfface.data.faces import load_unlabeled
 from tfface.data.pairs import load_pairs
 from tfface.evaluation.groups import read_groups
@@ -101,3 +101,18 @@ def test_mistakes_show_before_any_scoring(trained, flags, tmp_path, capsys, extr
 def test_names_are_the_shortest_that_differ():
     assert short_names([Path("/home/a/x.tflite"), Path("/home/b/y")]) == ["x.tflite", "y"]
     assert short_names([Path("/home/a/run"), Path("/home/b/run"), Path("/home/a/run")]) == ["a/run", "b/run", "a/run"]
+
+
+@pytest.mark.parametrize(
+    ("lists", "folders", "expected"),
+    [
+        ("a", "x y", "a:x a:y"),
+        ("a b", "x", "a:x b:x"),
+        ("a c.bin b", "x y", "a:x c.bin:None b:y"),
+        ("c.bin a", "x y", "c.bin:None a:x a:y"),
+        ("c.bin a", "", "c.bin:None a:None"),
+    ],
+)
+def test_each_list_of_pairs_gets_its_folders(lists, folders, expected):
+    sets = _test_sets(*([Path(name) for name in names.split()] for names in (lists, folders)))
+    assert [f"{path}:{folder}" for path, folder in sets] == expected.split()

@@ -149,6 +149,14 @@ def test_a_tables_paths_start_at_images_or_are_absolute(tmp_path):
     assert pairs.images == [f"{tmp_path}/{name}" for name in ("faces/1.jpg", "faces/2.jpg", "else/3.jpg")]
 
 
+def test_images_that_no_path_of_a_table_leads_to_is_refused(tmp_path):
+    touch(tmp_path, ["photos/1.jpg", "photos/2.jpg", "crops/1.jpg", "crops/2.jpg"])
+    (tmp_path / "p.csv").write_text("{0}/1.jpg,{0}/2.jpg,1\n{0}/2.jpg,{0}/1.jpg,0".format(tmp_path / "photos"))
+    assert load_pairs(tmp_path / "p.csv", tmp_path / "photos").images == load_pairs(tmp_path / "p.csv").images
+    with pytest.raises(InputError, match=r"p\.csv: its paths are all absolute, and none is in .*crops"):
+        load_pairs(tmp_path / "p.csv", tmp_path / "crops")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

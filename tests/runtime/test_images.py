@@ -11,7 +11,7 @@ from PIL import Image
 
 from support import faces
 from tfface import InputError
-from tfface.runtime.images import Encoded, as_face, read_face, read_photo, read_reduced
+from tfface.runtime.images import Encoded, as_face, read_face, read_photo, read_reduced, read_whole
 
 RGB = faces(1)[0]
 BGR, GREY = RGB[..., ::-1], RGB[..., 1]
@@ -133,3 +133,11 @@ def test_damaged_exif_never_escapes_as_another_error(tmp_path):
         except InputError:
             outcomes.add("refused")
     assert outcomes == {(112, 112, 3), "refused"}
+
+
+@pytest.mark.parametrize(("size", "rows"), [((8064, 6048), range(14, 98)), ((9000, 2), [55])])
+def test_a_whole_photo_is_padded_to_a_square(size, rows, tmp_path):
+    Image.new("L", size, 255).save(tmp_path / "wall.jpg")
+    expected = np.zeros((112, 112, 3), np.uint8)
+    expected[rows] = 255
+    np.testing.assert_array_equal(read_whole(tmp_path / "wall.jpg", 112), expected)

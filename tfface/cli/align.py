@@ -16,8 +16,8 @@ def declare_detector(flags: Flags) -> None:
     flags.path("detector", "YuNet's .onnx file, to find faces with. By default it is downloaded once.")
 
 
-def declare_align(flags: Flags) -> None:
-    flags.value("align", False, "The images are photos: find and align their faces first.")
+def declare_align(flags: Flags, images: str = "The images") -> None:
+    flags.value("align", False, f"{images} are photos: find and align their faces first.")
     declare_detector(flags)
 
 

@@ -1,5 +1,6 @@
 """`tfface evaluate pairs`."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from tfface.progress import progress_bar
 from tfface.runtime.aligner import Aligner, NoFaceError
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
-from tfface.runtime.images import Source, read_face, read_photo
+from tfface.runtime.images import Encoded, Source, encode_image, read_whole
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,7 @@ def aligned_faces(aligner: Aligner, photos: Sequence[Source]) -> Iterator[np.nda
     for photo, face in zip(photos, aligner.stream(photos), strict=True):
         if isinstance(face, NoFaceError):
             faceless.append(photo)
-            height, width = read_photo(photo).shape[:2]
-            yield read_face(photo, FACE_SIZE, (0, 0, width, height))
+            yield read_whole(photo, FACE_SIZE)
         elif isinstance(face, InputError):
             raise face
         else:
@@ -42,10 +42,19 @@ def aligned_faces(aligner: Aligner, photos: Sequence[Source]) -> Iterator[np.nda
         )
 
 
-def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True, aligner: Aligner | None = None) -> np.ndarray:
+def cropped_pairs(aligner: Aligner | None, pairs: Pairs) -> Pairs:
+    """With an aligner, each photo gives way to its crop, in memory. A .bin's are crops already."""
+    if not aligner or isinstance(pairs.images[0], Encoded):
+        return pairs
+    faces = aligned_faces(aligner, pairs.images)
+    with progress_bar("aligning", len(pairs.images), "photo", iterable=faces, delay=1) as counted:
+        crops = [encode_image(face, ".png") for face in counted]
+    return dataclasses.replace(pairs, images=list(map(Encoded, map(str, pairs.images), crops)))
+
+
+def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.ndarray:
     """Unlike `embed`, this stops at an unreadable image: a score without its pairs is another protocol's."""
-    faces = aligned_faces(aligner, pairs.images) if aligner else pairs.images
-    with progress_bar("embedding", len(pairs.images), "face", iterable=faces, delay=1) as counted:
+    with progress_bar("embedding", len(pairs.images), "face", iterable=pairs.images, delay=1) as counted:
         return embedder.embed(counted, mirror=mirror)
 
 
@@ -86,6 +95,6 @@ def pairs(arguments: Sequence[str]) -> None:
         embeddings = stored.embeddings[[row_of[path] for path in protocol.images]]
     else:
         protocol = load_pairs(flags.pairs, flags.images)
-        aligner = open_aligner(flags, flags.threads)
-        embeddings = embed_pairs(open_model(Embedder, flags.model, flags.threads), protocol, flags.mirror, aligner)
+        aligner, embedder = open_aligner(flags, flags.threads), open_model(Embedder, flags.model, flags.threads)
+        embeddings = embed_pairs(embedder, cropped_pairs(aligner, protocol), flags.mirror)
     print(score_pairs(embeddings, protocol, flags.out))

@@ -1,21 +1,22 @@
 """`tfface report`, and the report that `pipeline` ends with."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import check_output, open_model
-from tfface.cli.evaluate import embed_pairs
+from tfface.cli.evaluate import cropped_pairs, embed_pairs
 from tfface.cli.flags import Flags
 from tfface.data.faces import FaceSet, load_unlabeled
-from tfface.data.pairs import Pairs, load_pairs
+from tfface.data.pairs import Pairs, is_bin, load_pairs
 from tfface.errors import InputError, require_extra
 from tfface.evaluation.groups import DEFAULT_FAR, Groups, read_groups
 from tfface.evaluation.report import MOST_COMPARED, Benchmark, Entry, Report, findings, render
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 SAMPLED_FACES = 300
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Subject:
     name: str
     model: Path
@@ -147,7 +148,10 @@ def _parse(arguments: Sequence[str]) -> Flags:
     flags.path("run", "An exported model's run, for its loss curves, unless it is beside the file.", repeats=True)
     flags.path("pairs", "The pairs, in any form that `evaluate pairs` reads.", required=True, repeats=True)
     flags.path("images", "The folder of the faces that --pairs names. Each is a test set.", repeats=True)
-    flags.path("unlabeled", "Faces from where the model will serve, for the histograms and t-SNE.", repeats=True)
+    declare_align(flags, "The images of --pairs")
+    flags.path(
+        "unlabeled", "Aligned faces from where the model will serve, for the histograms and t-SNE.", repeats=True
+    )
     flags.path("groups", "A CSV with the columns person or path, and group, for each group's error rates.")
     flags.value("far", DEFAULT_FAR, "The false-accept rate, over all pairs, that sets the groups' shared threshold.")
     flags.path("augmenter", "An augmenter's run, for its loss curves and its latest sheet.")
@@ -192,19 +196,28 @@ def _subjects(models: Sequence[Path], run_folders: Sequence[Path]) -> list[_Subj
     return subjects
 
 
-def _benchmarks(lists: Sequence[Path], folders: Sequence[Path], groups: Path | None) -> list[Benchmark]:
-    """One list of pairs goes with every folder, one folder with every list, and equal numbers go in order."""
-    count = max(len(lists), len(folders))
-    if len(lists) not in (1, count) or len(folders) not in (0, 1, count):
+def _test_sets(lists: Sequence[Path], folders: Sequence[Path]) -> list[tuple[Path, Path | None]]:
+    """One list goes with every folder, one folder with every list, and equal numbers in order. A .bin takes none."""
+    takers = [path for path in lists if not is_bin(path)] or lists
+    if len(takers) > 1 and len(folders) not in (0, 1, len(takers)):
         raise InputError(
-            f"got {len(lists)} --pairs and {len(folders)} --images; give one of either, or as many of each"
+            f"got {len(takers)} --pairs and {len(folders)} --images; give one of either, or as many of each"
         )
-    lists, folders = ([*paths] * (count // len(paths)) if paths else [] for paths in (lists, folders))
-    telling = [short_names(paths) for paths in (lists, folders) if len(set(paths)) > 1]
-    names = [" in ".join(parts) for parts in zip(*telling, strict=True)] or short_names(folders or lists)
+    turns, each = itertools.cycle([*folders] or [None]), max(len(folders) // len(takers), 1)
+    return [
+        (path, folder) for path in lists for folder in (itertools.islice(turns, each) if path in takers else [None])
+    ]
+
+
+def _benchmarks(lists: Sequence[Path], folders: Sequence[Path], groups: Path | None) -> list[Benchmark]:
+    sets = _test_sets(lists, folders)
+    if len(sets) > MOST_COMPARED:
+        raise InputError(f"--pairs and --images make {len(sets)} test sets, and a report takes up to {MOST_COMPARED}")
+    telling = [paths for paths in (lists, folders) if len(set(paths)) > 1] or [folders or lists]
+    name_of = {path: name for paths in telling for path, name in zip(paths, short_names(paths), strict=True)}
     benchmarks = []
-    for name, path, folder in itertools.zip_longest(names, lists, folders):
-        pairs = load_pairs(path, folder)
+    for path, folder in sets:
+        name, pairs = " in ".join(name_of[part] for part in (path, folder) if part in name_of), load_pairs(path, folder)
         benchmarks.append(Benchmark(name, pairs, read_groups(groups, pairs) if groups else None))
     return benchmarks
 
@@ -225,6 +238,8 @@ def main(arguments: Sequence[str]) -> None:
     benchmarks = _benchmarks(flags.pairs, flags.images, flags.groups)
     augmenter = _augmenter_run(flags.augmenter) if flags.augmenter else None
     unlabeled = load_unlabeled(flags.unlabeled) if flags.unlabeled else None
+    aligner = open_aligner(flags, flags.threads)
+    benchmarks = [dataclasses.replace(test, pairs=cropped_pairs(aligner, test.pairs)) for test in benchmarks]
     settings = {name: getattr(flags, name) for name in ("faces", "banner", "far", "mirror", "threads")}
     print(_write(flags.out, subjects, benchmarks, unlabeled, augmenter, **settings))
     print(f"Wrote {flags.out}")

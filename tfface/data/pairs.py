@@ -5,12 +5,13 @@ import dataclasses
 import hashlib
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from tfface.data.crop_ledger import FOLDER
 from tfface.data.faces import digest_files
 from tfface.data.folders import check_folder, list_images
 from tfface.data.pair_bins import read_bin
@@ -75,7 +76,10 @@ def _assemble(path: Path, listed: PairList, found: dict[str, str]) -> Pairs:
 
 
 def _missing(path: Path, names: list[str], source: object) -> InputError:
-    return InputError(f"{path}: names images that are not in {source}: {first_few(names)}")
+    message = f"{path}: names images that are not in {source}: {first_few(names)}"
+    if isinstance(source, Path) and (source / FOLDER).is_dir():
+        message += ". `tfface align` skips a photo with no face: remove its pairs, or score the photos with --align"
+    return InputError(message)
 
 
 def _locate(path: Path, listed: PairList, available: Sequence[str], source: object) -> dict[str, str]:
@@ -106,13 +110,19 @@ def _files_of_table(path: Path, listed: PairList, folder: Path) -> dict[str, str
     return found
 
 
-def _is_bin(path: Path) -> bool:
+def _check_used(path: Path, names: Iterable[str], images: Path) -> None:
+    """Absolute paths pass --images by, so photos would be scored in the place of their crops."""
+    if all(os.path.isabs(name) and not any(map(images.samefile, Path(name).parents)) for name in names):
+        raise InputError(f"{path}: its paths are all absolute, and none is in {images}; make them relative to it")
+
+
+def is_bin(path: Path) -> bool:
     return path.suffix.lower() == ".bin"
 
 
 def read_pairs(path: Path, available: Sequence[str], source: object) -> Pairs:
     """Reads a protocol that names its images. The result's `images` are those of `available`, which `source` has."""
-    if _is_bin(path):
+    if is_bin(path):
         raise InputError(f"{path}: its images have no names to find in {source}; score it with --model")
     listed = read_pair_list(path)
     return _assemble(path, listed, _locate(path, listed, available, source))
@@ -120,7 +130,7 @@ def read_pairs(path: Path, available: Sequence[str], source: object) -> Pairs:
 
 def load_pairs(path: Path, images: Path | None = None) -> Pairs:
     """Reads any protocol, with `images` that can be opened. A .bin needs no folder; a table's default is its own."""
-    if _is_bin(path):
+    if is_bin(path):
         if images:
             raise InputError(f"{path}: holds its own images; leave out --images")
         encoded, indices, same = read_bin(path)
@@ -130,6 +140,8 @@ def load_pairs(path: Path, images: Path | None = None) -> Pairs:
     folder = images or path.parent
     if listed.protocol == "table":
         found = _files_of_table(path, listed, folder)
+        if images and found:
+            _check_used(path, found.values(), images)
     elif images:
         found = _locate(path, listed, list_images(folder), folder)
     else:

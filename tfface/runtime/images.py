@@ -142,6 +142,14 @@ def read_reduced(path: Source, area: float, reserve: Callable[[int], object]) ->
         return _rgb(path, image), round(width / draft[1][2]) if draft else 1
 
 
+def read_whole(path: Source, size: int) -> np.ndarray:
+    """Returns all of a photo in the middle of a black square, as (size, size, 3) RGB uint8."""
+    pixels = read_reduced(path, size**2, lambda _: None)[0]
+    height, width = (max(round(side * size / max(pixels.shape[:2])), 1) for side in pixels.shape[:2])
+    margins = [(spare // 2, spare - spare // 2) for spare in (size - height, size - width, 0)]
+    return np.pad(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), margins)
+
+
 def as_photo(image: np.ndarray) -> np.ndarray:
     """Returns the array if it is an RGB uint8 image of any shape."""
     pixels = np.asarray(image)
