@@ -18,8 +18,7 @@ import numpy as np
 from ablation_rows import STUDIES, Row
 
 from tfface.cli import train
-from tfface.data.faces import identity_of
-from tfface.data.folders import list_images
+from tfface.data.folders import identity_of, list_images
 from tfface.runs import Run
 from tfface.training.jobs import Job
 

@@ -7,7 +7,7 @@ import filelock
 import numpy as np
 
 from tfface.cli.export import export_run
-from tfface.data.faces import identity_of
+from tfface.data.folders import identity_of
 from tfface.data.pairs import read_pairs
 from tfface.evaluation.identification import identify
 from tfface.evaluation.verification import Scores, normalise, verify

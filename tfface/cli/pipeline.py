@@ -9,13 +9,13 @@ from pathlib import Path
 from tfface.cli import train
 from tfface.cli.align import align_folder, declare_align, open_aligner
 from tfface.cli.common import check_output, open_model
-from tfface.cli.evaluate import aligned_faces, embed_pairs, score_pairs
+from tfface.cli.evaluate import cropped_pairs, embed_pairs, score_pairs
 from tfface.cli.export import export_run
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config, find_flag
 from tfface.cli.report import write_pipeline_report
 from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
-from tfface.data.pairs import Pairs
+from tfface.data.lists import LIST_SUFFIXES
 from tfface.data.sources import is_image_folder
 from tfface.data.synthetic import write_sample_set
 from tfface.errors import InputError, require_extra
@@ -25,7 +25,7 @@ from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
 from tfface.runs import Run
 from tfface.runtime.aligner import Aligner, Which
 from tfface.runtime.embedder import Embedder
-from tfface.runtime.images import Encoded, encode_image
+from tfface.runtime.images import Encoded
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob
 
@@ -72,21 +72,15 @@ class _Plan:
 
 
 def _crops(aligner: Aligner, sources: Sequence[Path], out: Path, faces: Which) -> list[Path]:
-    """Each folder of photos gives way to a folder of its crops. A .rec or a list names crops already."""
+    """Each folder of photos gives way to a folder of its crops. A .rec holds crops already."""
     found = list(sources)
     for place, source in enumerate(sources):
+        if source.is_file() and source.suffix.lower() in LIST_SUFFIXES:
+            raise InputError(f"{source}: --align takes no list; run `tfface align` on its photos, and list the crops")
         if is_image_folder(source):
             found[place] = out.with_name(f"{out.name}{place + 1 if place else ''}")
             align_folder(aligner, source, found[place], faces)
     return found
-
-
-def _cropped_pairs(aligner: Aligner, pairs: Pairs) -> Pairs:
-    """Aligns as `evaluate pairs --align` does, and keeps the crops in memory. A .bin's are crops already."""
-    if isinstance(pairs.images[0], Encoded):
-        return pairs
-    crops = (encode_image(face, ".png") for face in aligned_faces(aligner, pairs.images))
-    return dataclasses.replace(pairs, images=list(map(Encoded, map(str, pairs.images), crops)))
 
 
 def _plan(flags: Flags, arguments: Sequence[str]) -> _Plan:
@@ -99,7 +93,7 @@ def _plan(flags: Flags, arguments: Sequence[str]) -> _Plan:
     if aligner := open_aligner(flags):
         labeled_sources = _crops(aligner, labeled_sources, flags.out / "aligned/labeled", "main")
         unlabeled_sources = _crops(aligner, unlabeled_sources, flags.out / "aligned/unlabeled", "all")
-        pairs = _cropped_pairs(aligner, pairs) if pairs else None
+        pairs = cropped_pairs(aligner, pairs) if pairs else None
     if not labeled_sources:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
         labeled_sources, unlabeled_sources = ([folder] for folder in write_sample_set(flags.out / "drawn_faces"))

@@ -26,6 +26,8 @@ from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
 
 log = logging.getLogger(__name__)
 
+_MOST_PATHS_COMPARED = 2_000_000
+
 JobT = TypeVar("JobT", bound=Job)
 
 
@@ -86,6 +88,10 @@ def split_validation(labeled: FaceSet, pairs: Pairs | None, holdout: float) -> t
         read_face(path, FACE_SIZE)
     if seen := sorted(set(pairs.people) & set(labeled.people)):
         log.warning("Scores will flatter the model: --pairs has people it trains on: %s", first_few(seen))
+    elif not pairs.people and len(labeled) <= _MOST_PATHS_COMPARED:
+        named = {os.path.abspath(str(image)) for image in pairs.images}
+        if seen := sorted(named.intersection(map(os.path.abspath, labeled.paths))):
+            log.warning("Scores will flatter the model: --pairs has images it trains on: %s", first_few(seen))
     return labeled, pairs
 
 

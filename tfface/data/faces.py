@@ -14,14 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.folders import identity_of
 from tfface.data.records import Records, renumber
 from tfface.data.sources import Files, open_source
 from tfface.errors import InputError, first_few
 from tfface.options import FACE_SIZE
 from tfface.runtime.images import Encoded, Source, read_face
-
-__all__ = ["FaceSet", "digest_files", "identity_of", "load_labeled", "load_unlabeled"]
 
 log = logging.getLogger(__name__)
 
