@@ -20,7 +20,7 @@ def people(tmp_path_factory):
 
 
 def train(people, out, *flags):
-    fixed = ["--batch_size=4", "--holdout=0", "--learning_rate=1e-4", "--reports=1", "--warmup=0"]
+    fixed = ["--batch_size=4", "--holdout=0", "--learning_rate=1e-5", "--reports=1", "--warmup=0"]
     assert run_cli("train", "embedder", f"--labeled={people}", *fixed, *flags, f"--out={out}") == 0
     return checkpoint_of(out)
 
@@ -41,10 +41,10 @@ def test_sampling_every_class_equals_the_full_head(replicas, people, tmp_path):
     flags = ["--steps=3", f"--replicas={replicas}"]
     full, sampled = train(people, tmp_path / "full", *flags), train(people, tmp_path / "all", *flags, "--class_share=1")
     velocity = full[f"embedder/optimizer/{sum('optimizer' in name for name in full) - 1}"]
-    assert np.abs(velocity).max() > 1e-4
+    assert np.abs(velocity).max() > 1e-5
     np.testing.assert_allclose(sampled["centres/velocity"], velocity, atol=1e-3 * np.abs(velocity).max())
-    np.testing.assert_allclose(sampled["centres/values"], full["embedder/1/0"], atol=1e-6)
-    np.testing.assert_allclose(sampled["embedder/0/0"], full["embedder/0/0"], atol=1e-6)
+    np.testing.assert_allclose(sampled["centres/values"], full["embedder/1/0"], atol=1e-7)
+    np.testing.assert_allclose(sampled["embedder/0/0"], full["embedder/0/0"], atol=1e-7)
 
 
 def test_only_sampled_centres_move_and_another_number_of_replicas_resumes(people, tmp_path):

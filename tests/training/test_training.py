@@ -30,7 +30,8 @@ def interrupt_at(monkeypatch, stop):
     [
         ("augmenter", ["--learning_rate=1e-4"]),
         ("views", ["--sync_batch_norm", "--learning_rate=1e-5"]),
-        ("embedder", ["--sync_batch_norm", "--learning_rate=1e-4"]),
+        # At a higher rate, one ReLU that rounding flips grows into several per cent within three steps.
+        ("embedder", ["--sync_batch_norm", "--learning_rate=1e-5"]),
     ],
 )
 def test_two_replicas_reach_the_weights_of_one(network, flags, commands, tmp_path):

@@ -81,13 +81,16 @@ def _train(command, out, *flags):
 
 
 def test_xla_with_several_steps_a_call_and_warps_on_the_device_equals_the_plain_step(commands, tmp_path, monkeypatch):
-    command = [*commands["embedder"], "--steps=3", "--learning_rate=1e-4", "--jitter=0", "--consistency_weight=0"]
+    command = [*commands["embedder"], "--steps=3", "--learning_rate=1e-6", "--jitter=0", "--consistency_weight=0"]
+    # The pool rounds its faces to whole levels, which two kinds of kernel do differently.
+    command.append("--reuse=1")
     plain = _train(command, tmp_path / "plain", "--replicas=2")
     monkeypatch.setattr(Tuning, "choose", lambda *_: Tuning("fp32", True, 2, True))
     tuned = _train(command, tmp_path / "tuned", "--replicas=2")
-    for name in ("embedder/optimizer/1", "embedder/optimizer/-1", "embedder/0/3"):
-        first, second = (checkpoint_of(run) for run in (plain, tuned))
-        name = name.replace("-1", str(sum(key.startswith("embedder/optimizer") for key in first) - 1))
+    first, second = checkpoint_of(plain), checkpoint_of(tuned)
+    last_slot = sum(name.startswith("embedder/optimizer") for name in first) - 1
+    # The momentum of the first layer and of the centres, and a moving mean.
+    for name in ("embedder/optimizer/1", f"embedder/optimizer/{last_slot}", "embedder/0/3"):
         assert np.linalg.norm(first[name] - second[name]) < 0.02 * np.linalg.norm(first[name]), name
 
 

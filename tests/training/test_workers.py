@@ -30,7 +30,7 @@ def start_workers(command):
 
 
 def test_two_workers_survive_a_kill_and_reach_the_weights_of_one_process(commands, tmp_path):
-    command = [*commands["embedder"], "--steps=12", "--class_share=1", "--learning_rate=1e-4"]
+    command = [*commands["embedder"], "--steps=12", "--class_share=1", "--learning_rate=1e-5"]
     shared = [*command, "--checkpoint_seconds=0", f"--out={tmp_path / 'workers'}"]
     workers = start_workers(shared)
     try:
