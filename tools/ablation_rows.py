@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-# Table 1's rows keep the paper's method, whatever the recipe has come to prefer.
-_PAPER = ("--loss=cosface", "--augmented_share=0.2", "--alignment_weight=0.01", "--unlabeled_share=0.25")
+# Table 1's rows keep the paper's method, whatever the recipe has come to prefer. The pool only saves time.
+_PAPER = ("--loss=cosface", "--augmented_share=0.2", "--alignment_weight=0.01", "--unlabeled_share=0.25", "--reuse=4")
 _CONSISTENCY = (*_PAPER, "--consistency_weight=0.2")
 _NO_ALIGNMENT = (*_PAPER, "--alignment_weight=0")
 _UNFITTED = ("--nofit_styles",)
@@ -38,6 +38,7 @@ _HEADLINE = {
     "control": Row((*_PAPER, "--handwritten"), None, None),
     "default": Row(),
     "finetune": Row(init="baseline"),
+    "half_restyled": Row(("--augmented_share=0.5", "--reuse=4")),
     "default_clean": Row(unlabeled="clean"),
 }
 

@@ -51,7 +51,13 @@ def main() -> None:
         faces = [f"--labeled={root / 'labeled'}", f"--unlabeled={root / 'unlabeled'}"]
         commands = {
             "augmenter": [*faces, "--crop=32"],
-            "embedder": [*faces, f"--augmenter={root / 'augmenter'}", "--batch_size=16", "--class_share=0.5"],
+            "embedder": [
+                *faces,
+                f"--augmenter={root / 'augmenter'}",
+                "--batch_size=16",
+                "--class_share=0.5",
+                "--reuse=2",
+            ],
             "views": [f"--data={root / 'views.csv'}", "--batch_size=8", "--cnc_size=14"],
         }
         for method, arguments in commands.items():

@@ -107,7 +107,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as out:
         job = getattr(train, f"plan_{flags.method}")([*others, "--steps=100000", f"--out={out}"])
         burst = (jax_burst if os.environ.get("KERAS_BACKEND") == "jax" else tensorflow_burst)(job)
-        burst()
+        warmed = burst()[0]
+        # A pool of restyled faces fills during its first steps.
+        while getattr(job.options, "reuse", 1) > 1 and warmed < 20:
+            warmed += burst()[0]
         steps, waited, memory, started = 0, 0.0, [], time.perf_counter()
         while (seconds := time.perf_counter() - started) < flags.seconds or steps < flags.memory_steps:
             count, wait = burst()

@@ -38,5 +38,5 @@ def test_a_run_stored_before_an_option_existed_still_resumes(pipeline_flags, tra
     command = ["train", "embedder", *flags, f"--augmenter={trained / 'augmenter'}", f"--out={run}"]
     assert run_cli(*command, "--reuse=2") == 2
     assert "reuse was 1 and is now 2" in capsys.readouterr().err
-    assert run_cli(*command, "--reuse=1") == 0
+    assert run_cli(*command) == 0
     assert tfface.Embedder(run).info.model_id == tfface.Embedder(trained / "embedder.tflite").info.model_id
