@@ -18,7 +18,12 @@ from benchmark_training import draw_data
 
 def start(command: list[str], out: Path) -> subprocess.Popen:
     arguments = [sys.executable, "-m", "tfface", "train", *command, f"--out={out}"]
-    return subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with out.with_suffix(".log").open("w") as log:
+        return subprocess.Popen(arguments, stdout=log, stderr=log)
+
+
+def ended(out: Path, status: int) -> SystemExit:
+    return SystemExit(f"{out.name} ended with status {status}:\n{out.with_suffix('.log').read_text()[-2000:]}")
 
 
 def stored(out: Path) -> dict[str, np.ndarray]:
@@ -32,7 +37,7 @@ def kill_once(command: list[str], out: Path, rng: random.Random) -> None:
     wanted, last = rng.randint(2, 4), checkpoint.exists() and checkpoint.stat().st_mtime_ns
     while len(saves) < wanted:
         if process.poll() is not None:
-            raise SystemExit(f"{out}: ended with status {process.returncode} before it could be killed")
+            raise ended(out, process.returncode)
         if (stamp := checkpoint.exists() and checkpoint.stat().st_mtime_ns) != last:
             saves, last = [*saves, time.monotonic()], stamp
         time.sleep(0.002)
@@ -53,7 +58,7 @@ def main() -> None:
             "augmenter": [*faces, "--crop=32"],
             "embedder": [
                 *faces,
-                f"--augmenter={root / 'augmenter'}",
+                f"--augmenter={root / 'augmenter_alone'}",
                 "--batch_size=16",
                 "--class_share=0.5",
                 "--reuse=2",
@@ -62,13 +67,14 @@ def main() -> None:
         }
         for method, arguments in commands.items():
             command = [method, *arguments, f"--steps={7 * flags.kills}", "--reports=1"]
-            alone, killed, steps, in_saves = root / method, root / f"{method}_killed", [], 0
+            alone, killed, steps, in_saves = root / f"{method}_alone", root / f"{method}_killed", [], 0
             for _ in range(flags.kills):
                 kill_once([*command, "--checkpoint_seconds=0"], killed, rng)
                 steps.append(int(stored(killed)["step"]))
                 in_saves += any(killed.glob(".checkpoint.*"))
-            if any(start(command, out).wait() for out in (alone, killed)):
-                raise SystemExit(f"{method}: a run failed")
+            for out in (alone, killed):
+                if status := start(command, out).wait():
+                    raise ended(out, status)
             np.testing.assert_equal(stored(killed), stored(alone))
             print(f"{method}: equal to the bit, after kills at steps {steps} ({in_saves} inside a save)", flush=True)
 
