@@ -39,12 +39,12 @@ def tensorflow_burst(job: Job) -> Burst:
         waited = tf.Variable(0.0, dtype=tf.float64)
 
     class Timed:
-        """A graph runs stateful operations in the order written."""
-
         def __next__(self) -> Any:
-            started = tf.timestamp()
-            batch = next(feed.iterator)
-            waited.assign_add(tf.timestamp() - started)
+            # A graph would otherwise read both clocks at once.
+            with tf.control_dependencies([started := tf.timestamp()]):
+                batch = next(feed.iterator)
+            with tf.control_dependencies(tf.nest.flatten(devices.strategy.experimental_local_results(batch))):
+                waited.assign_add(tf.timestamp() - started)
             return batch
 
     batches = Timed()
