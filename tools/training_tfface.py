@@ -44,8 +44,11 @@ def tensorflow_burst(job: Job) -> Burst:
             with tf.control_dependencies([started := tf.timestamp()]):
                 batch = next(feed.iterator)
             with tf.control_dependencies(tf.nest.flatten(devices.strategy.experimental_local_results(batch))):
-                waited.assign_add(tf.timestamp() - started)
-            return batch
+                ended = tf.timestamp()
+            waited.assign_add(ended - started)
+            # Or the second reading would queue behind the step's own work.
+            with tf.control_dependencies([ended]):
+                return tf.nest.map_structure(tf.identity, batch, expand_composites=True)
 
     batches = Timed()
 
