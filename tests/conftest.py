@@ -75,6 +75,8 @@ def commands(drawn, turned, trained):
     """A small training command for each method, with all its losses on."""
     data = [f"--labeled={drawn / 'labeled'}", f"--unlabeled={drawn / 'unlabeled'}", "--reports=1"]
     embedder = ["--batch_size=16", "--augmented_share=0.34", "--reuse=2", "--consistency_weight=0.2", "--holdout=0"]
+    # Even two steps then have one with restyled faces, and one without.
+    embedder.append("--augment_from=0.3")
     return {
         "views": ["train", "views", f"--data={turned}", "--reports=1", "--batch_size=8", "--cnc_size=14"],
         "augmenter": ["train", "augmenter", *data, "--crop=24"],

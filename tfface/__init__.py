@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tfface.runtime.embeddings import Embeddings
     from tfface.runtime.viewgenerator import ViewGenerator
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Aligner", "Augmenter", "Embedder", "Embeddings", "InputError", "ViewGenerator"]
 
 

@@ -141,6 +141,9 @@ class EmbedderOptions(Options):
     alignment_weight: float = option(0.01, "Weight of domain alignment, DA (equation 3).")
     consistency_weight: float = option(0.0, "Weight of consistency regularisation, CR (equation 4).")
     augmented_share: float = option(0.2, "Share of labeled faces that the augmenter restyles.", within=_SHARE)
+    augment_from: float = option(
+        0.0, "Share of the run that passes before any face is restyled (not in the paper).", within=(0, 0.99)
+    )
     reuse: int = option(1, "Steps that train on each restyled face, to save the augmenter's time.", within=(1, 16))
     handwritten: bool = option(False, "A control: in the augmenter's place, use the perturbation of equation 4.")
     class_share: float = option(
@@ -149,6 +152,10 @@ class EmbedderOptions(Options):
     sync_batch_norm: bool = option(False, "Take batch-norm statistics over all replicas.")
     holdout: float = option(0.1, "Without --pairs, the share of people to validate on.", within=(0, 0.5))
     far: float = option(1e-3, "False-accept rate of the threshold that the model stores.", within=(1e-6, 0.5))
+
+    @property
+    def first_augmented_step(self) -> int:
+        return min(round(self.augment_from * self.steps), self.steps - 1)
 
     @property
     def uses_unlabeled(self) -> bool:

@@ -32,6 +32,8 @@ class RunPlan:
     data: dict[str, str | None]
     #: Where the faces are now. An export looks there for images to check itself on.
     folders: tuple[Path, ...]
+    #: Options that have no effect on this run, and so may change when it resumes.
+    idle: tuple[str, ...] = ()
 
     def _values(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
         return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
@@ -55,9 +57,14 @@ class Run:
         self.logs = path / "logs"
         self.sheets = path / "sheets"
         self.model = path / "model.keras"
+        self.flagfile = path / "flags.cfg"
         self._settings = path / "run.json"
         # Written last, so it marks the run as finished.
         self._info = path / "model.json"
+
+    @property
+    def is_started(self) -> bool:
+        return self._settings.exists()
 
     @property
     def is_finished(self) -> bool:
@@ -66,7 +73,7 @@ class Run:
     def info(self) -> ModelInfo:
         if self.is_finished:
             return ModelInfo.from_json(self._info.read_bytes(), self._info)
-        if self._settings.exists():
+        if self.is_started:
             raise InputError(f"{self.path}: has not finished training; run its command again to resume")
         inside = [str(found.parent) for found in sorted(self.path.glob(f"*/{self._info.name}"))]
         hint = f"; did you mean {' or '.join(inside)}?" if inside else ""
@@ -108,7 +115,7 @@ class Run:
 
     def check(self, plan: RunPlan) -> None:
         """Raises unless the folder is new, or holds this run. What `plan` leaves out is not compared."""
-        if not self._settings.exists():
+        if not self.is_started:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
             return
@@ -118,7 +125,7 @@ class Run:
         changes = [
             f"{name} was {settings.get(name)} and is now {value}"
             for name, value in plan.settings().items()
-            if settings.get(name) != value
+            if settings.get(name) != value and name not in plan.idle
         ]
         if changes:
             raise InputError(
@@ -151,7 +158,7 @@ class Run:
             write_json(
                 self._settings, {"format_version": FORMAT_VERSION, "settings": plan.settings(), "folders": folders}
             )
-            (self.path / "flags.cfg").write_text(plan.flagfile(), encoding="utf-8")
+            self.flagfile.write_text(plan.flagfile(), encoding="utf-8")
             try:
                 yield
             finally:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 # Table 1's rows keep the paper's method, whatever the recipe has come to prefer. The pool only saves time.
-_PAPER = ("--loss=cosface", "--augmented_share=0.2", "--alignment_weight=0.01", "--unlabeled_share=0.25", "--reuse=4")
+_EARLY = ("--augment_from=0", "--augmented_share=0.2")
+_PAPER = (*_EARLY, "--loss=cosface", "--alignment_weight=0.01", "--unlabeled_share=0.25", "--reuse=4")
 _CONSISTENCY = (*_PAPER, "--consistency_weight=0.2")
 _NO_ALIGNMENT = (*_PAPER, "--alignment_weight=0")
 _UNFITTED = ("--nofit_styles",)
@@ -38,8 +39,8 @@ _HEADLINE = {
     "control": Row((*_PAPER, "--handwritten"), None, None),
     "default": Row(),
     "finetune": Row(init="baseline"),
-    "half_restyled": Row(("--augmented_share=0.5", "--reuse=4")),
     "default_clean": Row(unlabeled="clean"),
+    "control_late": Row(("--handwritten",), None, None),
 }
 
 STUDIES = {
@@ -50,6 +51,9 @@ STUDIES = {
         "an": Row(_NO_ALIGNMENT),
         "da_an": Row(_PAPER),
         "da_cr_an": Row(_CONSISTENCY),
+        "early": Row((*_EARLY, "--reuse=1")),
+        "early_half": Row(("--augment_from=0",)),
+        "early_clean": Row((*_EARLY, "--reuse=1"), "clean"),
     },
     "headline": _HEADLINE,
     "table7": {

@@ -90,7 +90,7 @@ class Bench:
             subprocess.run(
                 [sys.executable, "-c", UNTRAINED_AUGMENTER, run], check=True, capture_output=True, env=self._environment
             )
-        return [f"--unlabeled={self.root / 'unlabeled'}", f"--augmenter={run}"]
+        return [f"--unlabeled={self.root / 'unlabeled'}", f"--augmenter={run}", "--augment_from=0"]
 
     def backbones(self) -> None:
         rivals = {"mobilefacenet": "stock", "mbf": "torch", "iresnet18": "torch"}

@@ -81,6 +81,15 @@ def test_a_bad_flagfile_names_its_line(text, message, tmp_path):
         parse(f"--config={tmp_path / 'my.cfg'}")
 
 
+def test_a_run_stored_before_an_option_existed_is_repeated_without_it(tmp_path):
+    (tmp_path / "flags.cfg").write_text("--steps=7\n--reuse=1\n")
+    assert parse(f"--config={tmp_path / 'flags.cfg'}").augment_from == parse().augment_from > 0
+    (tmp_path / "run.json").touch()
+    flags = parse(f"--config={tmp_path / 'flags.cfg'}")
+    assert flags.read(EmbedderOptions) == EmbedderOptions(steps=7)
+    assert flags.augmenter_steps == parse().augmenter_steps
+
+
 def test_a_runs_saved_flags_repeat_it(trained):
     flags = parse(f"--config={trained / 'embedder/flags.cfg'}")
     assert flags.read(EmbedderOptions) == parse(

@@ -1,4 +1,5 @@
 import collections
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,3 +61,42 @@ def test_the_handwritten_control_perturbs_the_augmented_share(labeled, monkeypat
     batch = EmbedderBatches(labeled, None, True, options, LoopOptions(), 1)(0, 0)
     assert "styles" not in batch
     assert (len(batch["augmented"]), batch["augmented"].any(), batch["clean"].any()) == (2, False, True)
+
+
+@pytest.mark.parametrize("handwritten", [False, True])
+def test_faces_stay_clean_until_augment_from(handwritten, labeled, monkeypatch):
+    def blacken(pixels, _noise):
+        return pixels * 0
+
+    monkeypatch.setattr(transforms, "perturb", blacken)
+    options = EmbedderOptions(
+        steps=10, batch_size=16, augmented_share=0.5, reuse=4, augment_from=0.7, handwritten=handwritten, jitter=0.04
+    )
+    late = EmbedderBatches(labeled, None, True, options, LoopOptions(), 1, False, None if handwritten else blacken)
+    supervised = EmbedderBatches(labeled, None, False, options, LoopOptions(), 1)
+    for step in range(7):
+        for kind in ("", "_labels"):
+            both = np.concatenate([late(step, 0)[name + kind] for name in ("clean", "augmented")])
+            np.testing.assert_array_equal(both, supervised(step, 0)["clean" + kind])
+    for step in range(7, 10):
+        assert late(step, 0)["clean"].any()
+        assert not late(step, 0)["augmented"].any()
+    shapes = [{name: (array.shape, array.dtype) for name, array in late(step, 0).items()} for step in (0, 9)]
+    assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize("step", [0, 9])
+def test_sampled_centres_cover_the_batch_before_and_after_augment_from(step, labeled):
+    options = EmbedderOptions(steps=10, batch_size=8, augmented_share=0.5, reuse=2, augment_from=0.5)
+    plain, sampled = (
+        EmbedderBatches(
+            labeled, None, True, replace(options, class_share=share), LoopOptions(), 1, restyle=lambda pixels, _: pixels
+        )(step, 0)
+        for share in (0, 0.4)
+    )
+    for name in ("clean_labels", "augmented_labels"):
+        np.testing.assert_array_equal(sampled["rows"][sampled[name]], plain[name])
+
+
+def test_the_shortest_run_still_augments():
+    assert EmbedderOptions(steps=1, augment_from=0.7).first_augmented_step == 0

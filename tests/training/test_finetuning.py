@@ -2,9 +2,12 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 import tfface
 from support import checkpoint_of, run_cli, unit
+from tfface import InputError
+from tfface.cli.train import plan_embedder
 from tfface.models.storage import load_product
 
 
@@ -30,13 +33,23 @@ def test_fine_tuning_refuses_another_network(drawn, trained, tmp_path, capsys):
 def test_a_run_stored_before_an_option_existed_still_resumes(pipeline_flags, trained, tmp_path, capsys):
     run = shutil.copytree(trained / "embedder", tmp_path / "run")
     stored = json.loads((run / "run.json").read_text())
-    for name in ("reuse", "handwritten", "class_share", "init"):
+    for name in ("reuse", "augment_from", "handwritten", "class_share", "init"):
         del stored["settings"][name]
     (run / "run.json").write_text(json.dumps(stored))
     (run / "model.json").unlink()
     flags = [flag for flag in pipeline_flags if not flag.startswith("--augmenter_")]
     command = ["train", "embedder", *flags, f"--augmenter={trained / 'augmenter'}", f"--out={run}"]
-    assert run_cli(*command, "--reuse=2") == 2
-    assert "reuse was 1 and is now 2" in capsys.readouterr().err
-    assert run_cli(*command) == 0
+    assert run_cli(*command) == 2
+    assert "augment_from was 0.0 and is now 0.7; reuse was 1 and is now 4" in capsys.readouterr().err
+    assert run_cli(*command, "--augment_from=0", "--reuse=1") == 0
     assert tfface.Embedder(run).info.model_id == tfface.Embedder(trained / "embedder.tflite").info.model_id
+
+
+def test_a_run_that_restyles_nothing_resumes_whatever_the_restyling_options(drawn, tmp_path):
+    command = [f"--labeled={drawn / 'labeled'}", f"--out={tmp_path}"]
+    job = plan_embedder([*command, "--augmented_share=0.2", "--augment_from=0", "--reuse=1"])
+    with job.run.claim(job.plan()):
+        pass
+    assert plan_embedder(command).options.augment_from > 0
+    with pytest.raises(InputError, match=r"augmented_share was 0\.2"):
+        plan_embedder([*command, "--handwritten"])

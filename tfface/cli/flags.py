@@ -67,6 +67,11 @@ class Flags:
                 shown = [str(item) for item in default] if isinstance(default, tuple) else default
                 self._declare(_DEFINERS[types[field.name]], name, shown, description)
 
+    def reset(self, cls: type[Options]) -> None:
+        """Undoes what recipes have done to these options."""
+        for field in dataclasses.fields(cls):
+            self._values[field.name].unparse()
+
     def read(self, cls: type[OptionsT], prefix: str = "") -> OptionsT:
         values = {field.name: self._values[prefix + field.name].value for field in dataclasses.fields(cls)}
         for name, value in values.items():

@@ -9,8 +9,11 @@ from pathlib import Path
 from tfface.cli.flags import Flags
 from tfface.errors import InputError
 from tfface.files import read_lines
+from tfface.options import AugmenterOptions, EmbedderOptions, Options, ViewOptions
+from tfface.runs import Run
 
 DEFAULT_RECIPE = "cpu"
+_OPTIONS: dict[str, type[Options]] = {"augmenter": AugmenterOptions, "embedder": EmbedderOptions, "views": ViewOptions}
 
 
 def _recipes(network: str) -> list[str]:
@@ -67,6 +70,10 @@ def _apply(flags: Flags, config: str, prefixes: dict[str, str], default: str, pa
     arguments = [flag for _, flag in lines]
     default = _base_recipe(arguments, prefixes, default)
     _apply(flags, find_flag(arguments, "config") or default, prefixes, default, (*parents, path.resolve()))
+    run = Run(path.parent)
+    if path == run.flagfile and run.is_started:
+        # What a run's own file lacks did not exist yet, and so had its default, whatever the recipe says now.
+        flags.reset(_OPTIONS[next(iter(prefixes))])
     # One at a time, so that an error has its line; then together, so that a repeated flag keeps every value.
     for place, flag in lines:
         flags.apply([flag], place)

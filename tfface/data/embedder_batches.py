@@ -61,6 +61,7 @@ class EmbedderBatches:
     """With `on_device`, faces come as they are stored, with the warps that the method is to apply.
 
     With `restyle`, the augmented faces come restyled from a pool; otherwise with the styles to give them.
+    Until `augment_from`, clean faces fill their places, so that shapes stay the same.
     """
 
     def __init__(
@@ -108,16 +109,19 @@ class EmbedderBatches:
         warps = part.transform(images, lambda _, noise: transforms.jitter_matrix(FACE_SIZE, noise, amount))
         return {name: np.stack(images), f"{name}_warps": warps}
 
+    def _augments_at(self, step: int) -> bool:
+        return step >= self._options.first_augmented_step
+
     def _indices(self, step: int) -> np.ndarray:
         """The labeled faces of all parts: the clean ones, and then the augmented."""
-        if self._pool:
+        if self._pool and self._augments_at(step):
             return np.concatenate([self._labeled_order.take(step, self._clean_count), self._pool.indices(step)])
         return self._labeled_order.take(step, self._labeled_count)
 
     def _labeled_faces(self, part: Part, step: int, index: int) -> dict[str, Faces]:
         clean, augmented = np.split(self._indices(step), [self._clean_count])
         faces = {"clean": [self._labeled.read(face) for face in part.mine(clean)]}
-        if self._pool:
+        if self._pool and self._augments_at(step):
             faces["augmented"] = self._pool.take(step, index)
         elif len(augmented):
             faces["augmented"] = [self._labeled.read(face) for face in part.mine(augmented)]
@@ -146,7 +150,8 @@ class EmbedderBatches:
             labels = self._labeled.labels[[read for _, read in group]]
             batch[f"{name}_labels"] = labels if rows is None else self._sample.places(rows, labels)
         if "augmented" in faces and options.handwritten:
-            batch["augmented"] = part.transform(list(batch["augmented"]), transforms.perturb)
+            if self._augments_at(step):
+                batch["augmented"] = part.transform(list(batch["augmented"]), transforms.perturb)
         elif "augmented" in faces and not self._pool:
             batch["styles"] = part.normal(self._augmented_count, STYLE_SIZE)
         if self._unlabeled:

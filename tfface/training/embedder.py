@@ -71,7 +71,8 @@ def _with_threshold(info: ModelInfo, embeddings: np.ndarray, pairs: Pairs, far: 
 
 def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
     options, pairs = job.options, job.validation
-    pooled = job.augmenter and options.reuse > 1
+    # Inside the step, the augmenter would have to run on every batch.
+    pooled = job.augmenter and (options.reuse > 1 or options.augment_from > 0)
     restyle = devices.forward(load_product(job.augmenter.model)) if job.augmenter and pooled else None
     batches = job.batches(devices.replicas, devices.tuning.on_gpu, restyle)
     with devices.scope():

@@ -46,6 +46,10 @@ class EmbedderJob:
     #: The run whose backbone is fine-tuned.
     init: Run | None = None
 
+    @property
+    def augments(self) -> bool:
+        return self.augmenter is not None or self.options.handwritten
+
     def plan(self) -> RunPlan:
         data = {
             "labeled": self.labeled.fingerprint(),
@@ -61,12 +65,12 @@ class EmbedderJob:
             (self.options, self.loop),
             data,
             (*self.labeled.roots, *(self.unlabeled.roots if self.unlabeled else ())),
+            idle=() if self.augments else ("augmented_share", "augment_from", "reuse"),
         )
 
     def batches(self, replicas: int, on_device: bool = False, restyle: Restyle | None = None) -> EmbedderBatches:
-        augments = self.augmenter is not None or self.options.handwritten
         return EmbedderBatches(
-            self.labeled, self.unlabeled, augments, self.options, self.loop, replicas, on_device, restyle
+            self.labeled, self.unlabeled, self.augments, self.options, self.loop, replicas, on_device, restyle
         )
 
     def describe(self) -> str:
