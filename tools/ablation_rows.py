@@ -40,7 +40,6 @@ _HEADLINE = {
     "default": Row(),
     "finetune": Row(init="baseline"),
     "default_clean": Row(unlabeled="clean"),
-    "control_late": Row(("--handwritten",), None, None),
 }
 
 STUDIES = {
