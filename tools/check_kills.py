@@ -62,6 +62,8 @@ def main() -> None:
                 "--batch_size=16",
                 "--class_share=0.5",
                 "--reuse=2",
+                # Early, so that kills land on both sides of it.
+                "--augment_from=0.2",
             ],
             "views": [f"--data={root / 'views.csv'}", "--batch_size=8", "--cnc_size=14"],
         }
