@@ -23,7 +23,8 @@ FIGURES = ("accuracy", "hard_accuracy", "tar", "hard_tar", "rank1")
 
 def score(run: Run, pairs: Path, clean: Path, hard: Path) -> dict[str, str]:
     """Percentages. `hard` holds changed copies of `clean`'s files; images of `clean` without one are left out."""
-    model = run.path.with_suffix(".tflite")
+    # A row's name may hold a dot, which with_suffix would cut at.
+    model = run.path.with_name(f"{run.path.name}.tflite")
     if not model.exists():
         export_run(run, ExportOptions(), model, [hard])
     embedder, figures = Embedder(model), {}
