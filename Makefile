@@ -14,13 +14,14 @@ demo: $(VENV)/.installed-all
 test: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
-# mypy cannot follow setup.cfg's package_dir, so it reads a copy laid out as installed.
+# mypy and import-linter cannot follow setup.cfg's package_dir, so they read a copy laid out as installed.
 lint: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
 	cp -R tfface build/typed/ && cp -R export configs build/typed/tfface/
 	cd build/typed && $(abspath $(BIN))/mypy --config-file=../../pyproject.toml tfface
+	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 install-check: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/python tools/check_install.py

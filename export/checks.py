@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.evaluation.verification import cosines
+from tfface.core.errors import InputError
+from tfface.core.vectors import cosines
 from tfface.export.options import Floor
 
 Forward: TypeAlias = Callable[[Sequence[np.ndarray]], Any]

@@ -10,11 +10,11 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 import tfface
+from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.export.onnx_int8 import quantise
 from tfface.export.options import ExportOptions
 from tfface.models import Generator, ViewGenerator
 from tfface.models.tracing import signature, trace
-from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
 # TensorRT 10.0 and OpenCV both read this.
 OPSET = 17

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tfface.errors import InputError, require_extra
-from tfface.options import Options, option
+from tfface.core.errors import InputError, require_extra
+from tfface.core.options import Options, option
 from tfface.runtime.engines.tensorrt import tensorrt_module
 
 FORMATS = ("tflite", "onnx", "tensorrt")

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.faces import FaceSet, load_unlabeled
-from tfface.data.synthetic import draw_face, draw_poor_face
-from tfface.data.views import load_views
-from tfface.errors import InputError, first_few
+from tfface.core.errors import InputError, first_few
+from tfface.core.images import as_face
+from tfface.core.options import NOISE_SIZE, STYLE_SIZE
+from tfface.core.runs import Run
+from tfface.data.sources.faces import FaceSet, load_unlabeled
+from tfface.data.sources.synthetic import draw_face, draw_poor_face
+from tfface.data.sources.views import load_views
 from tfface.export.options import ExportOptions
-from tfface.options import NOISE_SIZE, STYLE_SIZE
-from tfface.runs import Run
-from tfface.runtime.images import as_face
 
 log = logging.getLogger(__name__)
 

@@ -8,20 +8,20 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from tfface.core.files import atomic
+from tfface.core.metadata import ModelInfo
+from tfface.core.quiet import silenced
+from tfface.core.runs import Run
 from tfface.export.checks import Agreement, ExportError, latency_ms, outputs_of
-from tfface.export.headroom import fit_in_fp16
+from tfface.export.fp16_range import fit_in_fp16
 from tfface.export.options import FLOORS, ExportOptions
 from tfface.export.samples import Samples
 from tfface.export.tflite import to_tflite
-from tfface.files import atomic
-from tfface.models.storage import load_product
+from tfface.models.storage import load_model
 from tfface.models.tracing import trace
-from tfface.quiet import silenced
-from tfface.runs import Run
 from tfface.runtime.engines import open_engine
 from tfface.runtime.engines.base import Engine
 from tfface.runtime.engines.tensorrt import NoGpuError
-from tfface.runtime.metadata import ModelInfo
 
 
 def _write(
@@ -55,7 +55,7 @@ def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> str
     """Returns a report. If a check fails it raises ExportError, and leaves whatever `out` was."""
     convention = "insightface" if options.insightface else "rgb"
     info = dataclasses.replace(run.info(), precision=options.precision, convention=convention)
-    model, floor = load_product(run.model), FLOORS[info.kind][options.precision]
+    model, floor = load_model(run.model), FLOORS[info.kind][options.precision]
     forward = trace(model)
     expected = outputs_of(lambda batch: forward(*batch), samples.check)
     rows = {"fp16": fit_in_fp16(model, samples.check)} if options.precision == "fp16" else {}

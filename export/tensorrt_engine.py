@@ -2,9 +2,9 @@
 
 import importlib
 
+from tfface.core.metadata import ModelInfo
 from tfface.export.checks import ExportError
 from tfface.runtime.engines.tensorrt import make_logger, tensorrt_module
-from tfface.runtime.metadata import ModelInfo
 
 _TUNED_BATCH = 16
 

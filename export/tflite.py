@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
+from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.export.checks import in_batches
 from tfface.export.int8 import FEWEST_INT8_INPUTS, bearable_layers, quantise_channels
 from tfface.export.options import ExportOptions
 from tfface.export.xnnpack import rewrite_for_xnnpack
 from tfface.models.tracing import trace
 from tfface.runtime.engines.litert import Session
-from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
 # The operator versions that take float activations with per-channel int8 weights.
 _DYNAMIC_VERSIONS = {

@@ -7,7 +7,7 @@ import cv2
 import pytest
 from hypothesis import settings
 
-from tfface.quiet import start_tensorflow
+from tfface.core.quiet import start_tensorflow
 
 # The tests run in two processes, whose thread pools would only compete.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
@@ -16,8 +16,8 @@ start_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 from support import run_cli  # noqa: E402
-from tfface.data.synthetic import draw_face, write_sample_set  # noqa: E402
-from tfface.runtime.images import write_image  # noqa: E402
+from tfface.core.images import write_image  # noqa: E402
+from tfface.data.sources.synthetic import draw_face, write_sample_set  # noqa: E402
 
 # For the two-replica tests. It can only be set before TensorFlow runs anything.
 tf.config.set_logical_device_configuration(
@@ -75,7 +75,7 @@ def commands(drawn, turned, trained):
     """A small training command for each method, with all its losses on."""
     data = [f"--labeled={drawn / 'labeled'}", f"--unlabeled={drawn / 'unlabeled'}", "--reports=1"]
     embedder = ["--batch_size=16", "--augmented_share=0.34", "--reuse=2", "--consistency_weight=0.2", "--holdout=0"]
-    # Even two steps then have one with restyled faces, and one without.
+    # Even two steps then have one with augmented faces, and one without.
     embedder.append("--augment_from=0.3")
     return {
         "views": ["train", "views", f"--data={turned}", "--reports=1", "--batch_size=8", "--cnc_size=14"],

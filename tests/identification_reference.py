@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from support import unit
-from tfface.runtime.metadata import METADATA_KEY, ModelInfo
+from tfface.core.metadata import METADATA_KEY, ModelInfo
 
 
 def _scores_by_person(probe, gallery, gallery_labels):

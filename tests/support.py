@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from tfface.cli.main import main
-from tfface.data.synthetic import draw_face
+from tfface.data.sources.synthetic import draw_face
 
 
 def run_cli(*arguments):

@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tfface.errors import InputError
+from tfface.core import __version__
+from tfface.core.errors import InputError
 
 if TYPE_CHECKING:
     from tfface.runtime.aligner import Aligner
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from tfface.runtime.embeddings import Embeddings
     from tfface.runtime.viewgenerator import ViewGenerator
 
-__version__ = "0.3.0"
-__all__ = ["Aligner", "Augmenter", "Embedder", "Embeddings", "InputError", "ViewGenerator"]
+__all__ = ["Aligner", "Augmenter", "Embedder", "Embeddings", "InputError", "ViewGenerator", "__version__"]
 
 
 def __getattr__(name: str) -> type:

@@ -18,8 +18,8 @@ import numpy as np
 from ablation_rows import STUDIES, Row
 
 from tfface.cli import train
-from tfface.data.folders import identity_of, list_images
-from tfface.runs import Run
+from tfface.core.folders import identity_of, list_images
+from tfface.core.runs import Run
 from tfface.training.jobs import Job
 
 LABELED_A_STEP = 96

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tfface.cli import train
 from tfface.cli.evaluate_views import JUDGE_STEPS, evaluate_run, make_protocol
-from tfface.runs import Run
+from tfface.core.runs import Run
 
 PLAIN, PAPER_LOSSES = ["--nocnc", "--noaim"], ["--paired_weight=0"]
 STUDIES = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# Table 1's rows keep the paper's method, whatever the recipe has come to prefer. The pool only saves time.
+# Table 1's rows keep the paper's method, whatever the recipe has come to prefer. The cache only saves time.
 _EARLY = ("--augment_from=0", "--augmented_share=0.2")
 _PAPER = (*_EARLY, "--loss=cosface", "--alignment_weight=0.01", "--unlabeled_share=0.25", "--reuse=4")
 _CONSISTENCY = (*_PAPER, "--consistency_weight=0.2")

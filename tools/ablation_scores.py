@@ -7,13 +7,14 @@ import filelock
 import numpy as np
 
 from tfface.cli.export import export_run
-from tfface.data.folders import identity_of
-from tfface.data.pairs import read_pairs
+from tfface.core.files import atomic
+from tfface.core.folders import identity_of
+from tfface.core.runs import Run
+from tfface.core.vectors import normalise
+from tfface.data.protocols.pairs import read_pairs
 from tfface.evaluation.identification import identify
-from tfface.evaluation.verification import Scores, normalise, verify
+from tfface.evaluation.verification import Scores, verify
 from tfface.export.options import ExportOptions
-from tfface.files import atomic
-from tfface.runs import Run
 from tfface.runtime.embedder import Embedder
 
 FAR = 1e-3

@@ -20,9 +20,9 @@ import numpy as np
 from PIL import Image
 
 from tfface import Aligner, Embedder
-from tfface.data.crop_folder import update_crops
-from tfface.data.folders import list_images
-from tfface.evaluation.verification import cosines
+from tfface.core.folders import list_images
+from tfface.core.vectors import cosines
+from tfface.data.crops.folder import update_crops
 from tfface.runtime.detector_file import NAME
 
 ORIENTATION = 0x0112

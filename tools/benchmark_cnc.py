@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.quiet import start_tensorflow
+from tfface.core.quiet import start_tensorflow
 
 start_tensorflow()
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.data.folders import list_images
+from tfface.core.folders import list_images
+from tfface.core.threads import default_threads
 from tfface.runtime.engines.litert import Session
-from tfface.runtime.model import default_threads
 
 # The child reads its own peak: the figure that wait4 gives would include this process's at the fork.
 _MEASURED = """

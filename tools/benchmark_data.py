@@ -20,11 +20,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tfface.data.faces import load_labeled
-from tfface.data.holdout import set_aside
-from tfface.data.recordio import MAGIC
-from tfface.data.synthetic import draw_face
-from tfface.options import EmbedderOptions
+from tfface.core.options import EmbedderOptions
+from tfface.data.protocols.holdout import set_aside
+from tfface.data.sources.faces import load_labeled
+from tfface.data.sources.recordio import MAGIC
+from tfface.data.sources.synthetic import draw_face
 
 FACES_EACH = 50
 DRAWN_PEOPLE = 20

@@ -8,17 +8,17 @@ import time
 
 import numpy as np
 
-from tfface.quiet import start_tensorflow
+from tfface.core.quiet import start_tensorflow
 
 start_tensorflow()
 
 import keras
 import tensorflow as tf
 
-from tfface.data.class_sample import ClassSample
+from tfface.core.options import LoopOptions
+from tfface.data.batches.class_sample import ClassSample
 from tfface.layers import MarginHead
 from tfface.methods.base import MomentumSGD, Objective, cross_entropy
-from tfface.options import LoopOptions
 from tfface.training.partial_fc import SampledCentres
 from tfface.training.step import Stepper
 from tfface.training.strategy import TensorFlowDevices

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from benchmark_commands import measure
 
-from tfface.data.ijb import read_ijb
+from tfface.data.protocols.ijb import read_ijb
 from tfface.evaluation.ijb import IJB_FARS, pool_ijb, verify_templates
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.embeddings import Embeddings

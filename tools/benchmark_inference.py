@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 import tfface
-from tfface.data.synthetic import draw_face
-from tfface.evaluation.verification import cosines
+from tfface.core.quiet import silenced, start_tensorflow
+from tfface.core.vectors import cosines
+from tfface.data.sources.synthetic import draw_face
 from tfface.export.options import ExportOptions
-from tfface.quiet import silenced, start_tensorflow
 
 start_tensorflow()
 
@@ -28,7 +28,7 @@ from baselines import insightface_twin, stock_generator, stock_tflite
 from tfface.export.onnx_graph import to_onnx
 from tfface.export.tflite import to_tflite
 from tfface.models import Generator, build_backbone
-from tfface.models.storage import load_product, save_product
+from tfface.models.storage import load_model, save_model
 from tfface.runtime.engines.litert import Session
 
 FACES = np.stack([draw_face(person, 0) for person in range(16)])
@@ -52,10 +52,10 @@ class Entry:
 
 def ours(model: keras.Model, folder: Path, format: str, precision: str) -> Entry:
     """Through the public API, from uint8 pixels."""
-    info, path = save_product(model, folder / "model.keras"), folder / f"model.{format}"
+    info, path = save_model(model, folder / "model.keras"), folder / f"model.{format}"
     inputs = [batch.astype(np.float32) for batch in ([FACES] if info.kind == "embedder" else [FACE, STYLE])]
     convert = to_tflite if format == "tflite" else to_onnx
-    path.write_bytes(convert(load_product(folder / "model.keras"), info, ExportOptions(format, precision), inputs))
+    path.write_bytes(convert(load_model(folder / "model.keras"), info, ExportOptions(format, precision), inputs))
     if info.kind == "embedder":
         embedder = tfface.Embedder(path, threads=1)
         return Entry(path.stat().st_size / 1e6, lambda: embedder.embed(FACE))

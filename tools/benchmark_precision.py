@@ -12,13 +12,13 @@ import numpy as np
 import tfface
 from tfface.cli.common import open_model
 from tfface.cli.export import export_run
-from tfface.data.pairs import Pairs, load_pairs
+from tfface.core.images import read_face
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run
+from tfface.data.protocols.pairs import Pairs, load_pairs
 from tfface.evaluation.verification import verify
 from tfface.export.options import PRECISIONS, ExportOptions
-from tfface.quiet import start_tensorflow
-from tfface.runs import Run
 from tfface.runtime.engines import open_engine
-from tfface.runtime.images import read_face
 
 start_tensorflow()
 

@@ -14,8 +14,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfface.data.synthetic import draw_face, write_sample_set
-from tfface.runtime.images import write_image
+from tfface.core.images import write_image
+from tfface.data.sources.synthetic import draw_face, write_sample_set
 
 TOOLS = Path(__file__).parent
 PEOPLE, VIEWS = 500, 5
@@ -29,9 +29,9 @@ BATCH_SIZES = {
 UNTRAINED_AUGMENTER = """
 import pathlib, sys
 from tfface.models import Generator, storage
-from tfface.runs import Run
+from tfface.core.runs import Run
 run = Run(pathlib.Path(sys.argv[1]))
-run.finish(storage.save_product(storage.build_product(Generator(blurs=True)), run.model))
+run.finish(storage.save_model(storage.build_weights(Generator(blurs=True)), run.model))
 """
 
 

@@ -15,11 +15,11 @@ import jax
 import keras
 import numpy as np
 
-from tfface.data.batches import Batches
+from tfface.core.options import LoopOptions
+from tfface.data.batches.base import Batches
 from tfface.methods.base import Method, PureLosses, due_objectives
-from tfface.options import LoopOptions
 from tfface.training.devices import Training
-from tfface.training.sheets import write_sheet
+from tfface.training.sample_grids import write_grid
 from tfface.training.tuning import Tuning
 
 
@@ -108,6 +108,6 @@ class JaxDevices:
             if not np.isfinite(list(losses.values())).all():
                 raise FloatingPointError(f"{job.run.path}: ended with the losses {losses}")
             stepper.write_back()
-            if (sheet := training.report().get("sheet")) is not None:
-                write_sheet(job.run, job.options.steps, sheet)
+            if (grid := training.report().get("grid")) is not None:
+                write_grid(job.run, job.options.steps, grid)
             job.run.finish(training.finish())

@@ -13,9 +13,9 @@ import training_rate as shared
 from benchmark_cnc import unfolded
 from keras import layers, ops
 
+from tfface.core.options import NOISE_SIZE, STYLE_SIZE, ViewOptions
 from tfface.layers.base import Tensor
 from tfface.models.view_tables import Row, tables_for
-from tfface.options import NOISE_SIZE, STYLE_SIZE, ViewOptions
 
 batch_norm = partial(layers.BatchNormalization, momentum=0.9, epsilon=1e-5)
 cross_entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -119,7 +119,7 @@ def perceptron(x: Tensor, outputs: int, activation: str) -> Tensor:
     return layers.Dense(outputs)(layers.Dense(128, activation)(layers.Dense(128, activation)(x)))
 
 
-def restyle(x: Tensor, styles: Tensor) -> Tensor:
+def augment(x: Tensor, styles: Tensor) -> Tensor:
     instance_norm = partial(layers.GroupNormalization, -1, epsilon=1e-5, center=False, scale=False)
     for size, dilation in ((5, 1), (3, 2)):
         x = ops.relu(instance_norm()(reflected_conv(x, 32, size, dilation=dilation, bias=False)))
@@ -142,7 +142,7 @@ def augmenter(flags: argparse.Namespace) -> keras.Model:
         return ops.mean(ops.softplus(-logits if y else logits))
 
     image, style = (flags.crop, flags.crop, 3), (STYLE_SIZE,)
-    generator = model_of(restyle, image, style)
+    generator = model_of(augment, image, style)
     encoder = model_of(lambda x: layers.Dense(STYLE_SIZE)(layers.GlobalAveragePooling2D()(trunk(x, ops.relu))), image)
     image_judge = model_of(lambda x: layers.Conv2D(1, 1)(trunk(x, ops.leaky_relu)), image)
     style_judge = model_of(lambda styles: perceptron(styles, 1, "leaky_relu"), style)

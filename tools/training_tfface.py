@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfface.cli import train
-from tfface.quiet import start_tensorflow
+from tfface.core.quiet import start_tensorflow
 from tfface.training.jobs import Job
 
 #: Trains for a while, waits for the device, and returns (steps done, seconds that it waited for input).
@@ -25,8 +25,8 @@ def tensorflow_burst(job: Job) -> Burst:
     start_tensorflow()
     import tensorflow as tf
 
-    from tfface.data.dataset import Feed
     from tfface.training.builds import build
+    from tfface.training.feed import Feed
     from tfface.training.loop import prepare
     from tfface.training.strategy import TensorFlowDevices
 
@@ -111,7 +111,7 @@ def main() -> None:
         job = getattr(train, f"plan_{flags.method}")([*others, "--steps=100000", f"--out={out}"])
         burst = (jax_burst if os.environ.get("KERAS_BACKEND") == "jax" else tensorflow_burst)(job)
         warmed = burst()[0]
-        # A pool of restyled faces fills during its first steps.
+        # A cache of augmented faces fills during its first steps.
         while getattr(job.options, "reuse", 1) > 1 and warmed < 20:
             warmed += burst()[0]
         steps, waited, memory, started = 0, 0.0, [], time.perf_counter()

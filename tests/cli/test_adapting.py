@@ -8,9 +8,9 @@ import pytest
 import tfface
 from support import run_cli
 from tfface.cli.train import split_validation
-from tfface.data.faces import load_labeled
-from tfface.data.folders import list_images
-from tfface.data.pairs import load_pairs
+from tfface.core.folders import list_images
+from tfface.data.protocols.pairs import load_pairs
+from tfface.data.sources.faces import load_labeled
 
 
 def test_the_pipeline_adapts_a_model_on_raw_photos_and_reports_the_change(real_data, trained, tmp_path, capsys):

@@ -16,15 +16,15 @@ from identification_reference import write_projection
 
 from support import run_cli
 from tfface import Aligner, Embedder, Embeddings, InputError
-from tfface.data.crop_folder import update_crops
-from tfface.data.crop_ledger import open_ledger
-from tfface.data.faces import load_labeled, load_unlabeled
-from tfface.data.folders import list_images
-from tfface.data.gallery import read_gallery
-from tfface.data.pairs import load_pairs
+from tfface.core.folders import list_images
+from tfface.core.images import IMAGE_SUFFIXES, encode_image, read_face
+from tfface.data.crops.folder import update_crops
+from tfface.data.crops.manifest import open_manifest
+from tfface.data.protocols.gallery import read_gallery
+from tfface.data.protocols.pairs import load_pairs
+from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.detector import Detection
-from tfface.runtime.images import IMAGE_SUFFIXES, encode_image, read_face
 
 
 class Squares:
@@ -256,9 +256,9 @@ def test_the_photos_may_move_but_another_folder_may_not_take_their_place(align, 
     assert shades(out) == MAIN
 
 
-def test_one_run_at_a_time_and_no_ledger_from_a_later_release(align, out, capsys):
+def test_one_run_at_a_time_and_no_manifest_from_a_later_release(align, out, capsys):
     align()
-    with open_ledger(out):
+    with open_manifest(out):
         assert align() == 2
     assert "another `tfface align`" in capsys.readouterr().err
     with contextlib.closing(sqlite3.connect(out / ".tfface-align/ledger.sqlite")) as database:
@@ -275,7 +275,7 @@ def aligned_once(tmp_path_factory):
 
 
 @given(st.data())
-def test_a_corrupt_ledger_is_used_or_refused_cleanly(aligned_once, data):
+def test_a_corrupt_manifest_is_used_or_refused_cleanly(aligned_once, data):
     root, content = aligned_once
     place = data.draw(st.sampled_from([place for place, byte in enumerate(content) if byte]))
     damaged = content[:place] + data.draw(st.binary(min_size=1, max_size=1)) + content[place + 1 :]

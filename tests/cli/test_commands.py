@@ -7,7 +7,7 @@ import pytest
 import tfface
 from support import run_cli, run_python, unit
 from tfface.cli.main import COMMANDS
-from tfface.runtime.images import read_face
+from tfface.core.images import read_face
 
 
 def test_the_pipeline_learns_evaluates_and_does_not_repeat_itself(trained, pipeline_flags, capsys):

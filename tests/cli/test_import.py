@@ -10,12 +10,12 @@ from torch_files import save_legacy, save_safetensors, save_zip
 import tfface
 from support import faces, run_cli, worst_cosine
 from tfface import InputError
-from tfface.data.arcface_weights import BackboneWeights, read_backbone
-from tfface.models.imported import import_backbone
-from tfface.models.storage import load_product
-from tfface.runs import Run
+from tfface.core.images import read_photo, write_image
+from tfface.core.runs import Run
+from tfface.importers.arcface_backbones import import_backbone
+from tfface.importers.arcface_weights import BackboneWeights, read_backbone
+from tfface.models.storage import load_model
 from tfface.runtime.aligner import Aligner, NoFaceError
-from tfface.runtime.images import read_photo, write_image
 
 FACES = faces(2)
 
@@ -133,7 +133,7 @@ def test_backbones_match_the_reference(name, network, variant, save, prefix, tmp
 def test_the_run_opens_and_exports(imported, mobile):
     run = Run(imported / "run")
     assert (run.settings()["backbone"], run.info().embedding_size, run.data_folders()) == ("mobilefacenet", 32, [])
-    assert_matches(load_product(run.model)(FACES.astype(np.float32)).numpy(), mobile[1])
+    assert_matches(load_model(run.model)(FACES.astype(np.float32)).numpy(), mobile[1])
     assert_matches(tfface.Embedder(imported / "model.tflite").embed(FACES), mobile[1])
 
 

@@ -7,7 +7,7 @@ from tfface import InputError
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config
 from tfface.cli.train import plan_embedder
-from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
+from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 
 
 def parse(*arguments):

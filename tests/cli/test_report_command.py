@@ -6,10 +6,10 @@ import pytest
 
 from support import run_cli
 from tfface.cli.report import _test_sets, short_names, write_pipeline_report
-from tfface.data.faces import load_unlabeled
-from tfface.data.pairs import load_pairs
-from tfface.evaluation.groups import read_groups
-from tfface.runs import Run
+from tfface.core.runs import Run
+from tfface.data.protocols.groups import read_groups
+from tfface.data.protocols.pairs import load_pairs
+from tfface.data.sources.faces import load_unlabeled
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,8 @@ def test_a_moved_export_takes_its_curves_from_run(trained, flags, tmp_path):
 def test_the_pipelines_report(trained, drawn, inputs, tmp_path, caplog):
     model, pairs = trained / "embedder.tflite", load_pairs(inputs / "pairs.txt", drawn / "labeled")
     augmenter = Run(tmp_path / "augmenter")
-    shutil.copytree(trained / "augmenter/sheets", augmenter.sheets)
-    (augmenter.sheets / "step-9999999.png").write_bytes(next(augmenter.sheets.iterdir()).read_bytes()[:999])
+    shutil.copytree(trained / "augmenter/sheets", augmenter.sample_grids)
+    (augmenter.sample_grids / "step-9999999.png").write_bytes(next(augmenter.sample_grids.iterdir()).read_bytes()[:999])
     found = write_pipeline_report(
         tmp_path / "report.html",
         model,

@@ -6,7 +6,7 @@ import pytest
 
 import tfface
 from support import faces, run_cli
-from tfface.runtime.images import read_face
+from tfface.core.images import read_face
 
 
 def test_evaluate_views_scores_and_draws(view_run, turned, tmp_path, capsys):

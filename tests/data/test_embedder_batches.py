@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tfface.data import transforms
-from tfface.data.embedder_batches import EmbedderBatches
-from tfface.data.faces import load_labeled
+from tfface.core.options import EmbedderOptions, LoopOptions
+from tfface.data.batches import transforms
+from tfface.data.batches.embedder import EmbedderBatches
+from tfface.data.sources.faces import load_labeled
 from tfface.layers.warp import warp
-from tfface.options import EmbedderOptions, LoopOptions
 
 
 @pytest.fixture(scope="module")
@@ -27,17 +27,17 @@ def test_warps_on_the_device_equal_opencv_on_the_host(labeled):
     assert np.abs(host["clean"] - warped).max() < 6
 
 
-def test_the_pool_restyles_a_face_once_for_all_its_uses(labeled):
+def test_the_cache_augments_a_face_once_for_all_its_uses(labeled):
     made = []
 
-    def restyle(pixels, styles):
+    def augment(pixels, styles):
         made.extend(styles)
         # The style's mark goes in the middle row, and the face's own pixels stay above it.
         pixels[:, 56, :, :] = np.round(styles[:, None, :3] * 40 + 128)
         return pixels
 
     options = EmbedderOptions(batch_size=16, augmented_share=0.5, reuse=4)
-    batches = EmbedderBatches(labeled, None, True, options, LoopOptions(), 1, True, restyle)
+    batches = EmbedderBatches(labeled, None, True, options, LoopOptions(), 1, True, augment)
     uses = collections.defaultdict(list)
     for step in range(100):
         batch = batches(step, 0)
@@ -49,7 +49,7 @@ def test_the_pool_restyles_a_face_once_for_all_its_uses(labeled):
     assert all(steps == list(range(steps[0], steps[0] + 64, 16)) for steps in uses.values() if len(steps) == 4)
     assert sum(len(steps) == 4 for steps in uses.values()) == 2 * 52
 
-    resumed = EmbedderBatches(labeled, None, True, options, LoopOptions(), 2, True, restyle)
+    resumed = EmbedderBatches(labeled, None, True, options, LoopOptions(), 2, True, augment)
     np.testing.assert_array_equal(
         np.concatenate([resumed(99, part)["augmented"] for part in (0, 1)]), batch["augmented"]
     )
@@ -90,7 +90,13 @@ def test_sampled_centres_cover_the_batch_before_and_after_augment_from(step, lab
     options = EmbedderOptions(steps=10, batch_size=8, augmented_share=0.5, reuse=2, augment_from=0.5)
     plain, sampled = (
         EmbedderBatches(
-            labeled, None, True, replace(options, class_share=share), LoopOptions(), 1, restyle=lambda pixels, _: pixels
+            labeled,
+            None,
+            True,
+            replace(options, class_share=share),
+            LoopOptions(),
+            1,
+            augment=lambda pixels, _: pixels,
         )(step, 0)
         for share in (0, 0.4)
     )

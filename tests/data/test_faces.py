@@ -8,16 +8,16 @@ import pytest
 
 from support import faces
 from tfface import InputError
-from tfface.data import faces as face_sets
-from tfface.data import transforms
-from tfface.data.batches import Shuffle
-from tfface.data.embedder_batches import EmbedderBatches
-from tfface.data.faces import digest_files, load_labeled, load_unlabeled
-from tfface.data.folders import list_images
-from tfface.data.holdout import set_aside
-from tfface.data.sharpness import matching_sigmas
-from tfface.options import EmbedderOptions, LoopOptions
-from tfface.runtime.images import write_image
+from tfface.core.folders import list_images
+from tfface.core.images import write_image
+from tfface.core.options import EmbedderOptions, LoopOptions
+from tfface.data.batches import transforms
+from tfface.data.batches.base import Shuffle
+from tfface.data.batches.embedder import EmbedderBatches
+from tfface.data.protocols.holdout import set_aside
+from tfface.data.sources import faces as face_sets
+from tfface.data.sources.faces import digest_files, load_labeled, load_unlabeled
+from tfface.evaluation.sharpness import matching_sigmas
 
 
 def flat_people(root, people=6, shots=5):

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfface import InputError
-from tfface.data.faces import load_labeled, load_unlabeled
-from tfface.data.lists import read_list
+from tfface.core.images import write_image
+from tfface.data.sources.faces import load_labeled, load_unlabeled
+from tfface.data.sources.lists import read_list
 from tfface.data.tables import SEPARATORS, split_line
-from tfface.runtime.images import write_image
 
 ROWS = "in/a.png,Zoë\nin/b.png,Bo\nin/c.png,Zoë\n"
 CLEAN = "path,identity\n" + ROWS

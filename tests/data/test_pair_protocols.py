@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support import unit
 from tfface import InputError
-from tfface.data.pairs import Pairs, load_pairs, read_pairs
+from tfface.data.protocols.pairs import Pairs, load_pairs, read_pairs
 
 A, B, C = b"\xff\xd8a\n'", b"\xff\xd8b\\", b"\xff\xd8c" * 100
 IMAGES, SAME = [A, B, A, C, bytes(bytearray(C)), B], [True, False, False]

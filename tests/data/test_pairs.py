@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfface import InputError
-from tfface.data.faces import load_labeled
-from tfface.data.holdout import set_aside
-from tfface.data.pairs import load_pairs, read_pairs
+from tfface.data.protocols.holdout import set_aside
+from tfface.data.protocols.pairs import load_pairs, read_pairs
+from tfface.data.sources.faces import load_labeled
 
 FILES = ["Ann/Ann_0001.jpg", "Ann/Ann_0002.PNG", "Zoe\u0308/Zoe\u0308_0001.jpg", "Zoe\u0308/Zoe\u0308_0012.webp"]
 CLEAN = "2\t1\nAnn\t1\t2\nAnn\t1\tZoë\t1\nZoë\t1\t12\nZoë\t12\tAnn\t2\n"

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from support import run_python
 from tfface import InputError
-from tfface.data import recordio, records
-from tfface.data.faces import digest_files, load_labeled, load_unlabeled
-from tfface.data.holdout import set_aside
-from tfface.data.records import open_records
-from tfface.data.sources import check_source
-from tfface.runtime.images import Encoded, read_face, write_image
+from tfface.core.images import Encoded, read_face, write_image
+from tfface.data.protocols.holdout import set_aside
+from tfface.data.sources import recordio, records
+from tfface.data.sources.faces import digest_files, load_labeled, load_unlabeled
+from tfface.data.sources.files import check_source
+from tfface.data.sources.records import open_records
 
 MAGIC = bytes.fromhex("0a23d7ce")
 PEOPLE = [0, 0, 0, 1, 1, 2, 2, 2, 2, 3, 4, 4]
@@ -220,7 +220,7 @@ def test_huge_claims_are_met_under_a_memory_cap(tmp_path):
     code = """
 import resource, sys
 from pathlib import Path
-from tfface.data.faces import load_labeled
+from tfface.data.sources.faces import load_labeled
 cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + 400 * 2**20
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 print(len(load_labeled([Path(sys.argv[1], "claims")]).unreadable))

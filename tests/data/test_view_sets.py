@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfface import InputError
-from tfface.data.batches import ViewBatches
-from tfface.data.views import load_views
-from tfface.options import ViewOptions
-from tfface.runtime.images import write_image
+from tfface.core.images import write_image
+from tfface.core.options import ViewOptions
+from tfface.data.batches.base import ViewBatches
+from tfface.data.sources.views import load_views
 
 CLEAN = "path,identity,view,split\n"
 CLEAN += "in/a.png,Zoë,-30,train\nin/b.png,Zoë,5,train\nin/c.png,Bo,100,train\nin/d.png,Cy,5,test\n"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tfface.runs import Run
+from tfface.core.runs import Run
 
 
 def test_rows_that_differ_after_a_dot_get_their_own_exports(tmp_path, monkeypatch):

@@ -11,15 +11,15 @@ from identification_reference import nearest_point_by_sklearn, ranks_by_loops, t
 
 from support import run_cli, run_python, unit
 from tfface import InputError
+from tfface.core.images import write_image
 from tfface.data import long_lists
-from tfface.data.ijb import read_ijb, read_subjects
-from tfface.data.ijbs import read_ijbs
-from tfface.data.synthetic import draw_face
+from tfface.data.protocols.ijb import read_ijb, read_subjects
+from tfface.data.protocols.ijbs import read_ijbs
+from tfface.data.sources.synthetic import draw_face
 from tfface.evaluation.identification import REPORTED_RANKS
-from tfface.runtime import crop_embeddings
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.embeddings import Embeddings
-from tfface.runtime.images import write_image
+from tfface.workflows import ijb_embeddings as crop_embeddings
 
 FACES, POINTS, PAIRS = (f"ijbc_{name}.txt" for name in ("face_tid_mid", "name_5pts_score", "template_pair_label"))
 PROBES = "ijbc_1N_probe_mixed.csv"

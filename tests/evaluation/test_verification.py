@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from identification_reference import nearest_point_by_sklearn
 
 from support import run_cli, unit
-from tfface.data.pairs import Pairs
+from tfface.data.protocols.pairs import Pairs
 from tfface.evaluation import verification
 from tfface.evaluation.verification import (
     Scores,

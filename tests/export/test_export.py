@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfface
 from support import faces, randomise, run_cli, worst_cosine
+from tfface.core.runs import Run
 from tfface.export import samples, stage
 from tfface.export.checks import ExportError
 from tfface.export.options import ExportOptions
@@ -19,8 +20,7 @@ from tfface.export.tensorrt_engine import build_engine
 from tfface.layers import ConvUnit
 from tfface.models import Generator, ViewGenerator, build_backbone
 from tfface.models.base import Backbone
-from tfface.models.storage import load_product, save_product
-from tfface.runs import Run
+from tfface.models.storage import load_model, save_model
 from tfface.runtime.engines.tensorrt import NoGpuError
 
 FACES = faces(5, 900).astype(np.float32)
@@ -49,7 +49,7 @@ def run_with(trained, tmp_path_factory):
 
     def make(model):
         run = Run(shutil.copytree(trained / "embedder", tmp_path_factory.mktemp("run") / "run"))
-        run.finish(save_product(model, run.model))
+        run.finish(save_model(model, run.model))
         return run.path
 
     return make
@@ -126,14 +126,14 @@ def test_tflite(run, tmp_path):
 
 
 def test_int8_takes_a_model_with_equal_kernels(trained, run_with, tmp_path):
-    model = load_product(trained / "augmenter/model.keras")
+    model = load_model(trained / "augmenter/model.keras")
     model.closing[0].kernel.assign(model.styled.kernel)
     run = run_with(model)
     assert_agrees(run, "int8", in_litert(export(run, tmp_path / "a.tflite", "--precision=int8"))[1])
 
 
 def test_int8_keeps_a_sensitive_layer_in_float(trained, run_with, tmp_path):
-    model = load_product(trained / "embedder/model.keras")
+    model = load_model(trained / "embedder/model.keras")
     sturdy = export(trained / "embedder", tmp_path / "sturdy.tflite", "--precision=int8")
     # One channel dwarfs the others on its way into the second convolution, which undoes that.
     boost = np.where(np.arange(32) == 0, 1000, 1).astype(np.float32)
@@ -225,7 +225,7 @@ def test_a_model_built_in_mixed_precision_exports_in_float32(policy, trained, ru
         model = build_backbone("edge", 128, synchronized=True)
     finally:
         keras.config.set_dtype_policy("float32")
-    model.set_weights(load_product(trained / "embedder/model.keras").get_weights())
+    model.set_weights(load_model(trained / "embedder/model.keras").get_weights())
     assert_agrees(trained / "embedder", "fp32", in_litert(export(run_with(model), tmp_path / "a.tflite"))[1])
 
 
@@ -239,7 +239,7 @@ def test_an_export_that_strays_fails_and_leaves_the_old_file(trained, tmp_path, 
 
 
 def test_fp16_is_refused_when_an_activation_nears_its_limit(trained, run_with, tmp_path, capsys):
-    model = load_product(trained / "embedder/model.keras")
+    model = load_model(trained / "embedder/model.keras")
     model.blocks[1].norm.gamma.assign(model.blocks[1].norm.gamma * 1e4)
     assert run_cli("export", f"--model={run_with(model)}", "--precision=fp16", f"--out={tmp_path / 'a.tflite'}") == 2
     assert "fp16 is safe only up to 16,376" in capsys.readouterr().err
@@ -247,7 +247,7 @@ def test_fp16_is_refused_when_an_activation_nears_its_limit(trained, run_with, t
 
 
 def test_a_generator_whose_kernels_grew_still_fits_fp16(trained, run_with, tmp_path):
-    model = load_product(trained / "augmenter/model.keras")
+    model = load_model(trained / "augmenter/model.keras")
     model.styled.kernel.assign(model.styled.kernel * 300)
     run = run_with(model)
     assert_agrees(run, "fp16", in_litert(export(run, tmp_path / "a.tflite", "--precision=fp16"))[1])

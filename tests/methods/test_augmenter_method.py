@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from support import faces, log_d, stepper
+from tfface.core.options import AugmenterOptions
 from tfface.methods.augmenter import AugmenterMethod
-from tfface.options import AugmenterOptions
 
 STYLES, PRIOR = np.random.default_rng(0).standard_normal((2, 3, 8), np.float32)
 X, U = faces(3)[:, 30:54, 30:54], faces(3, 3)[:, 50:74, 50:74] // 2

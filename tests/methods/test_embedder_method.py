@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 from support import faces, log_d, stepper, unit
+from tfface.core.options import EmbedderOptions
 from tfface.methods.base import RateSchedule
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models import Generator
-from tfface.options import EmbedderOptions
 
 OPTIONS = EmbedderOptions(backbone="edge", embedding_size=16, alignment_weight=0.3, consistency_weight=0.2)
 BATCH = {
@@ -32,8 +32,8 @@ def make_method(options=OPTIONS):
 
 def test_losses_equal_equations_1_to_5():
     method = make_method()
-    restyled = method.augmenter([BATCH["augmented"], BATCH["styles"]])
-    mixed = np.concatenate([BATCH["clean"], restyled, BATCH["unlabeled"], BATCH["perturbed"]])
+    augmented = method.augmenter([BATCH["augmented"], BATCH["styles"]])
+    mixed = np.concatenate([BATCH["clean"], augmented, BATCH["unlabeled"], BATCH["perturbed"]])
     f = unit(method.backbone(mixed, training=True))
     clean, labeled, unlabeled, perturbed = f[:3], f[:5], f[5:7], f[7:]
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from support import faces, stepper
+from tfface.core.options import ViewOptions
 from tfface.methods.views import ViewMethod
-from tfface.options import ViewOptions
 
 BATCH = {
     "images": faces(3)[:, ::2, ::2],

@@ -10,8 +10,8 @@ import pytest
 
 from support import convolve, faces, randomise, run_python, standardise
 from tfface import InputError, models
-from tfface.models.storage import load_product, save_product
-from tfface.options import BACKBONES
+from tfface.core.options import BACKBONES
+from tfface.models.storage import load_model, save_model
 
 PIXELS = faces(2).astype(np.float32)
 STYLES = np.random.default_rng(0).standard_normal((2, 8), np.float32)
@@ -64,7 +64,7 @@ def test_a_model_saves_and_loads(name, tmp_path):
     model.save(path)
     np.testing.assert_array_equal(keras.saving.load_model(path)(inputs), expected)
     if name in STORED_LAYOUTS:
-        np.testing.assert_array_equal(load_product(path)(inputs), expected)
+        np.testing.assert_array_equal(load_model(path)(inputs), expected)
         assert layout_digest(path) == STORED_LAYOUTS[name]
 
 
@@ -120,14 +120,14 @@ def test_a_run_cannot_name_a_foreign_class(tmp_path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("config.json", json.dumps({"module": "keras.layers", "class_name": "Lambda", "config": {}}))
     with pytest.raises(InputError, match=r"model\.keras: is damaged, or not a tfface model"):
-        load_product(path)
+        load_model(path)
 
 
 def test_the_model_id_follows_the_weights(tmp_path):
     model = models.build_backbone("edge", 8)
-    first = save_product(model, tmp_path / "a.keras").model_id
-    assert save_product(load_product(tmp_path / "a.keras"), tmp_path / "b.keras").model_id == first
-    assert save_product(randomise(model), tmp_path / "c.keras").model_id != first
+    first = save_model(model, tmp_path / "a.keras").model_id
+    assert save_model(load_model(tmp_path / "a.keras"), tmp_path / "b.keras").model_id == first
+    assert save_model(randomise(model), tmp_path / "c.keras").model_id != first
 
 
 def test_both_methods_run_without_tensorflow():
@@ -138,7 +138,7 @@ sys.modules["tensorflow"] = None
 import numpy as np
 from tfface.methods.augmenter import AugmenterMethod
 from tfface.methods.embedder import EmbedderMethod
-from tfface.options import AugmenterOptions, EmbedderOptions
+from tfface.core.options import AugmenterOptions, EmbedderOptions
 x, z, y = np.random.rand(2, 112, 112, 3) * 255, np.ones((2, 8), "float32"), np.arange(2)
 first = AugmenterMethod(AugmenterOptions())
 second = EmbedderMethod(EmbedderOptions(backbone="edge"), 2, True, first.generator)

@@ -4,7 +4,7 @@ import pytest
 from support import convolve
 from tfface.layers import AIM, BatchNorm
 from tfface.models import ViewDiscriminator, ViewGenerator
-from tfface.models.storage import build_product
+from tfface.models.storage import build_weights
 from tfface.models.view_tables import Row
 from tfface.models.views import ViewBlock
 
@@ -29,8 +29,8 @@ def kernel_weights(blocks):
 
 
 def test_the_compcars_generator_is_table_1(monkeypatch):
-    generator = build_product(ViewGenerator(5, cnc_size=0))
-    sides, channels = zip(*shapes_from(monkeypatch, lambda: build_product(generator)), strict=True)
+    generator = build_weights(ViewGenerator(5, cnc_size=0))
+    sides, channels = zip(*shapes_from(monkeypatch, lambda: build_weights(generator)), strict=True)
     assert sides == (224, 112, 56, 28, 14, 7, 4, 1, 4, 7, 14, 28, 56, 112, 224, 224)
     assert channels == (32, 64, 128, 128, 256, 256, 512, 512, 512, 256, 256, 128, 128, 64, 32, 3)
     assert (kernel_weights(generator.encoder), kernel_weights(generator.decoder)) == (7_373_664, 8_462_432)
@@ -44,7 +44,7 @@ def test_the_compcars_generator_is_table_1(monkeypatch):
     ("image_size", "cnc_size", "channels", "next_block"), [(224, 28, 128, 4), (224, 56, 128, 5), (96, 24, 192, 7)]
 )
 def test_cnc_links_the_papers_maps(image_size, cnc_size, channels, next_block):
-    generator = build_product(ViewGenerator(5, image_size, cnc_size=cnc_size, aim=False))
+    generator = build_weights(ViewGenerator(5, image_size, cnc_size=cnc_size, aim=False))
     assert (
         tuple(generator.cnc.key.kernel.shape)
         == tuple(generator.cnc.query.kernel.shape)
@@ -67,8 +67,8 @@ def test_the_compcars_discriminator_is_table_3(monkeypatch):
 
 
 def test_the_multipie_generator_is_dr_gans(monkeypatch):
-    generator = build_product(ViewGenerator(9, 96, cnc_size=0))
-    sides, channels = zip(*shapes_from(monkeypatch, lambda: build_product(generator)), strict=True)
+    generator = build_weights(ViewGenerator(9, 96, cnc_size=0))
+    sides, channels = zip(*shapes_from(monkeypatch, lambda: build_weights(generator)), strict=True)
     assert channels[:14] == (32, 64, 64, 64, 128, 128, 96, 192, 192, 128, 256, 256, 160, 320)
     assert channels[14:] == (320, 160, 256, 256, 128, 192, 192, 96, 128, 128, 64, 64, 64, 32, 3)
     assert sides[:14] == (96, 96, 48, 48, 48, 24, 24, 24, 12, 12, 12, 6, 6, 6)

@@ -14,11 +14,11 @@ from PIL import Image
 
 from support import faces, run_python
 from tfface import Aligner, InputError
-from tfface.data.folders import list_images
+from tfface.core.folders import list_images
+from tfface.core.images import Encoded, read_photo
 from tfface.runtime import detector_file
 from tfface.runtime.aligner import NoFaceError, _Budget
 from tfface.runtime.alignment import TEMPLATE, align_face, cut, move, similarity
-from tfface.runtime.images import Encoded, read_photo
 
 DRAWN = faces(1)[0]
 

@@ -9,7 +9,7 @@ import pytest
 import tfface
 from support import faces, run_cli, run_python, unit, worst_cosine
 from tfface import InputError
-from tfface.runtime.images import write_image
+from tfface.core.images import write_image
 
 FACES = faces(37)
 STYLES = np.random.default_rng(0).standard_normal((37, 8), np.float32)

@@ -8,7 +8,7 @@ import tfface
 from support import checkpoint_of, run_cli, unit
 from tfface import InputError
 from tfface.cli.train import plan_embedder
-from tfface.models.storage import load_product
+from tfface.models.storage import load_model
 
 
 def test_fine_tuning_starts_from_the_model_and_its_class_means(drawn, trained, tmp_path):
@@ -17,7 +17,7 @@ def test_fine_tuning_starts_from_the_model_and_its_class_means(drawn, trained, t
     model = tfface.Embedder(trained / "embedder.tflite")
     means = [unit(model.embed(sorted(person.iterdir()))).mean(axis=0) for person in sorted(drawn.glob("labeled/*"))]
     np.testing.assert_allclose(checkpoint_of(tmp_path)["embedder/1/0"], unit(means), atol=1e-4)
-    before, after = (load_product(run / "model.keras") for run in (trained / "embedder", tmp_path))
+    before, after = (load_model(run / "model.keras") for run in (trained / "embedder", tmp_path))
     np.testing.assert_equal(*([w.numpy() for w in model.trainable_weights] for model in (before, after)))
     assert json.loads((tmp_path / "run.json").read_text())["settings"]["init"] == model.info.model_id
 
@@ -45,7 +45,7 @@ def test_a_run_stored_before_an_option_existed_still_resumes(pipeline_flags, tra
     assert tfface.Embedder(run).info.model_id == tfface.Embedder(trained / "embedder.tflite").info.model_id
 
 
-def test_a_run_that_restyles_nothing_resumes_whatever_the_restyling_options(drawn, tmp_path):
+def test_a_run_that_augments_nothing_resumes_whatever_the_augmentation_options(drawn, tmp_path):
     command = [f"--labeled={drawn / 'labeled'}", f"--out={tmp_path}"]
     job = plan_embedder([*command, "--augmented_share=0.2", "--augment_from=0", "--reuse=1"])
     with job.run.claim(job.plan()):

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import checkpoint_of, run_cli
-from tfface.data.class_sample import ClassSample
-from tfface.data.embedder_batches import EmbedderBatches
-from tfface.data.faces import load_labeled
-from tfface.data.synthetic import write_sample_set
-from tfface.options import EmbedderOptions, LoopOptions
+from tfface.core.options import EmbedderOptions, LoopOptions
+from tfface.data.batches.class_sample import ClassSample
+from tfface.data.batches.embedder import EmbedderBatches
+from tfface.data.sources.faces import load_labeled
+from tfface.data.sources.synthetic import write_sample_set
 
 # An odd number, so that two shards differ in length.
 PEOPLE = 41

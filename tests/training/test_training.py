@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import checkpoint_of, run_cli
 from tfface import InputError
-from tfface.data.batches import AugmenterBatches
-from tfface.data.embedder_batches import EmbedderBatches
+from tfface.data.batches.base import AugmenterBatches
+from tfface.data.batches.embedder import EmbedderBatches
 from tfface.training.step import Stepper
 
 
@@ -112,7 +112,7 @@ def test_two_processes_cannot_share_a_folder(commands, tmp_path, capsys):
     assert "another process" in capsys.readouterr().err
 
 
-def test_a_run_logs_losses_validation_and_sheets(trained):
+def test_a_run_logs_losses_validation_and_grids(trained):
     tags = {
         name: EventAccumulator(str(trained / name / "logs")).Reload().Tags()["tensors"]
         for name in ("augmenter", "embedder")

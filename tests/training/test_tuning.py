@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 from support import checkpoint_of, run_cli, stepper
+from tfface.core.options import LoopOptions
 from tfface.methods.base import MomentumSGD, Objective
 from tfface.models.augmenter import _doubled
-from tfface.options import LoopOptions
 from tfface.training import loss_scale
 from tfface.training.loss_scale import LossScale
 from tfface.training.step import Stepper
@@ -82,7 +82,7 @@ def _train(command, out, *flags):
 
 def test_xla_with_several_steps_a_call_and_warps_on_the_device_equals_the_plain_step(commands, tmp_path, monkeypatch):
     command = [*commands["embedder"], "--steps=3", "--learning_rate=1e-6", "--jitter=0", "--consistency_weight=0"]
-    # The pool rounds its faces to whole levels, which two kinds of kernel do differently.
+    # The cache rounds its faces to whole levels, which two kinds of kernel do differently.
     command += ["--reuse=1", "--augment_from=0"]
     plain = _train(command, tmp_path / "plain", "--replicas=2")
     monkeypatch.setattr(Tuning, "choose", lambda *_: Tuning("fp32", True, 2, True))

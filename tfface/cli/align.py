@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
-from tfface.data.crop_folder import NO_FACE_LIST, UNREADABLE_LIST, Outcome, update_crops
-from tfface.data.folders import check_folder
-from tfface.errors import InputError, first_few
-from tfface.progress import progress_bar
+from tfface.core.errors import InputError, first_few
+from tfface.core.folders import check_folder
+from tfface.core.progress import progress_bar
+from tfface.data.crops.folder import NO_FACE_LIST, UNREADABLE_LIST, Outcome, update_crops
 from tfface.runtime.aligner import MIN_SCORES, Aligner, Which
 
 

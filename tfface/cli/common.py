@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from tfface.cli.flags import Flags
-from tfface.errors import InputError
-from tfface.quiet import silenced
+from tfface.core.errors import InputError
+from tfface.core.quiet import silenced
 from tfface.runtime.model import Model
 
 ModelT = TypeVar("ModelT", bound=Model)

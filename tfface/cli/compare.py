@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.options import FACE_SIZE
+from tfface.core.images import read_face
+from tfface.core.options import FACE_SIZE
 from tfface.runtime.embedder import Embedder
-from tfface.runtime.images import read_face
 
 
 def main(arguments: Sequence[str]) -> None:

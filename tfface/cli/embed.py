@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import check_output, declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.data.folders import check_folder
-from tfface.progress import progress_bar
+from tfface.core.folders import check_folder
+from tfface.core.progress import progress_bar
 from tfface.runtime.embedder import Embedder
 
 

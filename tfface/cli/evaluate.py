@@ -10,17 +10,17 @@ import numpy as np
 from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import check_output, declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.data.pairs import Pairs, load_pairs, read_pairs
-from tfface.errors import InputError, first_few
-from tfface.evaluation.plots import can_plot, plot_roc
+from tfface.core.errors import InputError, first_few
+from tfface.core.files import write_json
+from tfface.core.images import Encoded, Source, encode_image, read_whole
+from tfface.core.options import FACE_SIZE
+from tfface.core.progress import progress_bar
+from tfface.data.protocols.pairs import Pairs, load_pairs, read_pairs
 from tfface.evaluation.verification import verify
-from tfface.files import write_json
-from tfface.options import FACE_SIZE
-from tfface.progress import progress_bar
+from tfface.report.plots import can_plot, plot_roc
 from tfface.runtime.aligner import Aligner, NoFaceError
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
-from tfface.runtime.images import Encoded, Source, encode_image, read_whole
 
 log = logging.getLogger(__name__)
 

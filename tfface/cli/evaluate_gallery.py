@@ -6,13 +6,13 @@ import numpy as np
 
 from tfface.cli.common import check_output, check_outside, declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.data.folders import check_folder
-from tfface.data.gallery import People, read_gallery
+from tfface.core.files import write_json
+from tfface.core.folders import check_folder
+from tfface.core.progress import progress_bar
+from tfface.data.protocols.gallery import People, read_gallery
 from tfface.evaluation.identification import Search, identify, pool
-from tfface.evaluation.plots import can_plot, plot_searches
 from tfface.evaluation.verification import METRICS_VERSION, format_table
-from tfface.files import write_json
-from tfface.progress import progress_bar
+from tfface.report.plots import can_plot, plot_searches
 from tfface.runtime.embedder import Embedder
 
 

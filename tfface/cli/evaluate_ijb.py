@@ -8,15 +8,15 @@ import numpy as np
 
 from tfface.cli.common import check_output, declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.data.ijb import Ijb, find_protocol, read_ijb
-from tfface.data.ijbs import find_crops, read_ijbs
-from tfface.errors import InputError, first_few
-from tfface.evaluation.ijb import IjbResult, pool_ijb, score_ijb, score_ijbs
-from tfface.evaluation.plots import can_plot, plot_roc, plot_searches
-from tfface.files import write_json
-from tfface.runtime.crop_embeddings import Crops, embed_crops
+from tfface.core.errors import InputError, first_few
+from tfface.core.files import write_json
+from tfface.data.protocols.ijb import find_protocol, read_ijb
+from tfface.data.protocols.ijbs import find_crops, read_ijbs
+from tfface.evaluation.ijb import Ijb, IjbResult, pool_ijb, score_ijb, score_ijbs
+from tfface.report.plots import can_plot, plot_roc, plot_searches
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
+from tfface.workflows.ijb_embeddings import Crops, embed_crops
 
 log = logging.getLogger(__name__)
 

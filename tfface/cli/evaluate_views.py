@@ -10,15 +10,15 @@ import numpy as np
 
 from tfface.cli.common import check_output
 from tfface.cli.flags import Flags
-from tfface.data.views import ViewSet, load_views
-from tfface.errors import InputError, first_few, require_extra
-from tfface.evaluation.view_plots import plot_attention, plot_tsne
+from tfface.core.errors import InputError, first_few, require_extra
+from tfface.core.files import write_json
+from tfface.core.images import write_image
+from tfface.core.options import NOISE_SIZE
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run
+from tfface.data.sources.views import ViewSet, load_views
 from tfface.evaluation.views import Labeled, ViewProtocol, class_counts, view_grid, views_table
-from tfface.files import write_json
-from tfface.options import NOISE_SIZE
-from tfface.quiet import start_tensorflow
-from tfface.runs import Run
-from tfface.runtime.images import write_image
+from tfface.report.view_plots import plot_attention, plot_tsne
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +77,10 @@ def _draw(model: Any, generate: Any, protocol: ViewProtocol, generated: Labeled,
 
 def evaluate_run(run: Run, protocol: ViewProtocol, shots: int, out: Path | None) -> dict[str, Any]:
     """Returns the metrics, and writes them and the figures in `out`."""
-    from tfface.models.storage import load_product
+    from tfface.models.storage import load_model
     from tfface.models.tracing import trace
 
-    model = load_product(run.model)
+    model = load_model(run.model)
     generate = trace(model)
     generated = protocol.other_views(generate, protocol.inputs)
     metrics = protocol.metrics(generated, protocol.few_shot(generate, shots) if shots else None)

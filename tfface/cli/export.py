@@ -6,11 +6,11 @@ from pathlib import Path
 from tfface.cli.common import check_output
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import find_flag
-from tfface.errors import InputError
+from tfface.core.errors import InputError
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run
 from tfface.export.options import ExportOptions
 from tfface.export.samples import gather_samples
-from tfface.quiet import start_tensorflow
-from tfface.runs import Run
 from tfface.runtime.engines import FORMAT_OF_SUFFIX
 
 

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from tfface.errors import InputError
-from tfface.options import Options
+from tfface.core.errors import InputError
+from tfface.core.options import Options
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from tfface.cli.common import check_output, check_outside, declare_model, open_model
 from tfface.cli.flags import Flags
-from tfface.data.folders import list_images
-from tfface.errors import InputError
-from tfface.progress import progress_bar
-from tfface.quiet import silenced
+from tfface.core.errors import InputError
+from tfface.core.folders import list_images
+from tfface.core.images import write_image
+from tfface.core.progress import progress_bar
+from tfface.core.quiet import silenced
 from tfface.runtime.augmenter import Augmenter
 from tfface.runtime.engines import read_info
-from tfface.runtime.images import write_image
 from tfface.runtime.model import Result
 from tfface.runtime.viewgenerator import ViewGenerator
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tfface.cli.common import check_output
 from tfface.cli.flags import Flags
-from tfface.data.arcface_weights import read_backbone
-from tfface.errors import require_extra
-from tfface.quiet import start_tensorflow
-from tfface.runs import Run, RunPlan
+from tfface.core.errors import require_extra
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run, RunPlan
+from tfface.importers.arcface_weights import read_backbone
 
 
 def import_run(path: Path, run: Run, part: str = "") -> None:
@@ -24,12 +24,12 @@ def import_run(path: Path, run: Run, part: str = "") -> None:
         return
 
     start_tensorflow()
-    from tfface.models.imported import import_backbone
-    from tfface.models.storage import save_product
+    from tfface.importers.arcface_backbones import import_backbone
+    from tfface.models.storage import save_model
 
     name, model = import_backbone(weights)
     with run.claim(dataclasses.replace(plan, data={**plan.data, "backbone": name})):
-        run.finish(save_product(model, run.model))
+        run.finish(save_model(model, run.model))
 
 
 def main(arguments: Sequence[str]) -> None:

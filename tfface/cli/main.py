@@ -5,8 +5,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
-import tfface
-from tfface.errors import InputError, MissingExtraError
+from tfface.core import __version__
+from tfface.core.errors import InputError, MissingExtraError
 
 # Words: (module, function, summary). A module is imported only when its command runs.
 COMMANDS = {
@@ -51,7 +51,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments or {"--help", "-h", "help"} & set(arguments):
         print(_usage())
     elif list(arguments) == ["--version"]:
-        print(f"tfface {tfface.__version__}")
+        print(f"tfface {__version__}")
     else:
         related = [name for name in COMMANDS if name.split()[0] == arguments[0]] or COMMANDS
         raise InputError(f"unknown command {' '.join(arguments[:2])!r}; choose from: {', '.join(related)}")

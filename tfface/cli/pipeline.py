@@ -14,18 +14,18 @@ from tfface.cli.export import export_run
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config, find_flag
 from tfface.cli.report import write_pipeline_report
-from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
-from tfface.data.lists import LIST_SUFFIXES
-from tfface.data.sources import is_image_folder
-from tfface.data.synthetic import write_sample_set
-from tfface.errors import InputError, require_extra
-from tfface.evaluation.groups import Groups, read_groups
+from tfface.core.errors import InputError, require_extra
+from tfface.core.images import Encoded
+from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions
+from tfface.core.runs import Run
+from tfface.data.protocols.groups import Groups, read_groups
+from tfface.data.sources.faces import FaceSet, load_labeled, load_unlabeled
+from tfface.data.sources.files import is_image_folder
+from tfface.data.sources.lists import LIST_SUFFIXES
+from tfface.data.sources.synthetic import write_sample_set
 from tfface.export.options import ExportOptions
-from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions
-from tfface.runs import Run
 from tfface.runtime.aligner import Aligner, Which
 from tfface.runtime.embedder import Embedder
-from tfface.runtime.images import Encoded
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob
 
@@ -45,7 +45,7 @@ def _parse(arguments: Sequence[str]) -> Flags:
     flags.path("out", "The folder for all results. The same command resumes it.", required=True)
     declare_align(flags)
     flags.path("groups", "A CSV with the columns person or path, and group, for each group's error rates.")
-    flags.value("faces", True, "Show the augmenter's sheet in the report. Nothing else there holds a face.")
+    flags.value("faces", True, "Show the augmenter's sample grid in the report. Nothing else there holds a face.")
     declare_config(flags, "embedder")
     flags.options(EmbedderOptions)
     flags.options(AugmenterOptions, _AUGMENTER_PREFIX)
@@ -169,7 +169,7 @@ def _deliver(flags: Flags, plan: _Plan) -> None:
         report: "the report: open it in a browser",
         model: "the embedder, checked against its Keras model",
         job.run.path: "its run, with TensorBoard logs",
-        **({job.augmenter.sheets: "the augmenter's sample sheets"} if job.augmenter else {}),
+        **({job.augmenter.sample_grids: "the augmenter's sample grids"} if job.augmenter else {}),
         evaluation: "metrics.json and roc.png",
     }
     print(_summary(job, model, made, is_demo))

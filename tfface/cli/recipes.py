@@ -7,10 +7,10 @@ from os.path import expanduser
 from pathlib import Path
 
 from tfface.cli.flags import Flags
-from tfface.errors import InputError
-from tfface.files import read_lines
-from tfface.options import AugmenterOptions, EmbedderOptions, Options, ViewOptions
-from tfface.runs import Run
+from tfface.core.errors import InputError
+from tfface.core.files import read_lines
+from tfface.core.options import AugmenterOptions, EmbedderOptions, Options, ViewOptions
+from tfface.core.runs import Run
 
 DEFAULT_RECIPE = "cpu"
 _OPTIONS: dict[str, type[Options]] = {"augmenter": AugmenterOptions, "embedder": EmbedderOptions, "views": ViewOptions}

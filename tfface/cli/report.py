@@ -15,20 +15,21 @@ from tfface.cli.align import declare_align, open_aligner
 from tfface.cli.common import check_output, open_model
 from tfface.cli.evaluate import cropped_pairs, embed_pairs
 from tfface.cli.flags import Flags
-from tfface.data.faces import FaceSet, load_unlabeled
-from tfface.data.pairs import Pairs, is_bin, load_pairs
-from tfface.errors import InputError, require_extra
-from tfface.evaluation.groups import DEFAULT_FAR, Groups, read_groups
-from tfface.evaluation.report import MOST_COMPARED, Benchmark, Entry, Report, findings, render
-from tfface.evaluation.scorecard import score
-from tfface.evaluation.verification import normalise
-from tfface.events import read_curves
-from tfface.files import atomic
-from tfface.quiet import silenced
-from tfface.runs import Run
+from tfface.core.errors import InputError, require_extra
+from tfface.core.files import atomic
+from tfface.core.metadata import ModelInfo
+from tfface.core.quiet import silenced
+from tfface.core.runs import Run
+from tfface.core.vectors import normalise
+from tfface.data.protocols.groups import Groups, read_groups
+from tfface.data.protocols.pairs import Pairs, is_bin, load_pairs
+from tfface.data.sources.faces import FaceSet, load_unlabeled
+from tfface.report.curves import read_curves
+from tfface.report.groups import DEFAULT_FAR
+from tfface.report.page import MOST_COMPARED, Benchmark, Entry, Report, findings, render
+from tfface.report.scorecard import score
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.engines import read_info
-from tfface.runtime.metadata import ModelInfo
 
 log = logging.getLogger(__name__)
 
@@ -69,17 +70,17 @@ def _measure(
             raise InputError(f"{subject.model}: gives embeddings that are not finite on {benchmark.name}")
         cards.append(score(embeddings, benchmark.pairs))
         samples.append(normalise(embeddings[_sample(len(embeddings), place, len(benchmarks))]))
-    strangers = normalise(embedder.embed(unlabeled, mirror=mirror)) if unlabeled else None
+    unlabeled_faces = normalise(embedder.embed(unlabeled, mirror=mirror)) if unlabeled else None
     curves = read_curves(subject.run.logs) if subject.run else {}
-    return Entry(subject.name, embedder.info, cards, samples, strangers, curves)
+    return Entry(subject.name, embedder.info, cards, samples, unlabeled_faces, curves)
 
 
-def _latest_sheet(augmenter: Run) -> np.ndarray | None:
-    """A run that was killed may have left its last sheet half written."""
-    for path in sorted(augmenter.sheets.glob("step-*.png"), reverse=True):
+def _latest_grid(augmenter: Run) -> np.ndarray | None:
+    """A run that was killed may have left its last sample grid half written."""
+    for path in sorted(augmenter.sample_grids.glob("step-*.png"), reverse=True):
         try:
-            with Image.open(path, formats=["PNG"]) as sheet:
-                return np.asarray(sheet.convert("RGB"))
+            with Image.open(path, formats=["PNG"]) as grid:
+                return np.asarray(grid.convert("RGB"))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             log.warning("Skipping %s: cannot be read (%s)", path, error)
     return None
@@ -99,15 +100,15 @@ def _write(
     threads: int = 0,
 ) -> str:
     tried = [unlabeled.try_read(index) for index in _sample(len(unlabeled))] if unlabeled else []
-    strangers = [pixels for pixels in tried if pixels is not None]
-    entries = [_measure(subject, benchmarks, strangers, mirror, threads) for subject in subjects]
+    unlabeled_faces = [pixels for pixels in tried if pixels is not None]
+    entries = [_measure(subject, benchmarks, unlabeled_faces, mirror, threads) for subject in subjects]
     curves = read_curves(augmenter.logs) if augmenter else {}
-    sheet = _latest_sheet(augmenter) if augmenter and faces else None
-    report = Report(entries, benchmarks, curves, sheet, banner, far, mirror)
+    grid = _latest_grid(augmenter) if augmenter and faces else None
+    report = Report(entries, benchmarks, curves, grid, banner, far, mirror)
     with atomic(out) as draft:
         draft.write_bytes(render(report))
-    if sheet is not None:
-        log.info("%s holds faces, in the augmenter's sheet; --nofaces leaves them out", out)
+    if grid is not None:
+        log.info("%s holds faces, in the augmenter's sample grid; --nofaces leaves them out", out)
     return "\n".join(sentence for sentence, _ in findings(report))
 
 
@@ -154,8 +155,8 @@ def _parse(arguments: Sequence[str]) -> Flags:
     )
     flags.path("groups", "A CSV with the columns person or path, and group, for each group's error rates.")
     flags.value("far", DEFAULT_FAR, "The false-accept rate, over all pairs, that sets the groups' shared threshold.")
-    flags.path("augmenter", "An augmenter's run, for its loss curves and its latest sheet.")
-    flags.value("faces", True, "Show the augmenter's sheet. Nothing else on the page holds a face.")
+    flags.path("augmenter", "An augmenter's run, for its loss curves and its latest sample grid.")
+    flags.value("faces", True, "Show the augmenter's sample grid. Nothing else on the page holds a face.")
     flags.value("banner", "", "A line to show at the top of the page.")
     flags.value("mirror", True, "Add the embedding of each face's mirror image.")
     flags.value("threads", 0, "Threads to infer with. 0 is one a core, up to 8.")
@@ -223,9 +224,9 @@ def _benchmarks(lists: Sequence[Path], folders: Sequence[Path], groups: Path | N
 
 
 def _augmenter_run(folder: Path) -> Run:
-    """It need not have finished, if it has drawn a sheet."""
+    """It need not have finished, if it has drawn a sample grid."""
     run = Run(folder)
-    if run.is_finished or not run.sheets.is_dir():
+    if run.is_finished or not run.sample_grids.is_dir():
         run.info().expect("augmenter", folder)
     elif (kind := run.settings().get("kind")) != "augmenter":
         raise InputError(f"{folder}: holds a run of the {kind}, and an augmenter's is needed here")

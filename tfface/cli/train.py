@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 from tfface.cli.common import check_output, check_outside
 from tfface.cli.flags import Flags
 from tfface.cli.recipes import apply_recipe, declare_config, find_flag
-from tfface.data.faces import FaceSet, load_labeled, load_unlabeled
-from tfface.data.holdout import set_aside
-from tfface.data.pairs import Pairs, load_pairs
-from tfface.data.sources import check_source
-from tfface.data.views import load_views
-from tfface.errors import InputError, first_few, require_extra
-from tfface.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
-from tfface.quiet import start_tensorflow
-from tfface.runs import Run
-from tfface.runtime.images import read_face
-from tfface.runtime.model import count_cores
+from tfface.core.errors import InputError, first_few, require_extra
+from tfface.core.images import read_face
+from tfface.core.options import FACE_SIZE, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run
+from tfface.core.threads import count_cores
+from tfface.data.protocols.holdout import set_aside
+from tfface.data.protocols.pairs import Pairs, load_pairs
+from tfface.data.sources.faces import FaceSet, load_labeled, load_unlabeled
+from tfface.data.sources.files import check_source
+from tfface.data.sources.views import load_views
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
 
@@ -187,13 +187,13 @@ def share_cores_for_augmenter() -> None:
 def augmenter(arguments: Sequence[str]) -> None:
     share_cores_for_augmenter()
     run_job(job := plan_augmenter(arguments))
-    print(f"Trained {job.run.path}. Look at the sample sheets in {job.run.sheets}")
+    print(f"Trained {job.run.path}. Look at the sample grids in {job.run.sample_grids}")
 
 
 def plan_embedder(arguments: Sequence[str]) -> EmbedderJob:
     flags = Flags(
         "tfface train embedder --labeled=PATH [--unlabeled=PATH] [--augmenter=RUN] [--init=RUN] --out=RUN",
-        "Trains an embedder. --unlabeled adds domain alignment (DA), and --augmenter restyled faces (AN).",
+        "Trains an embedder. --unlabeled adds domain alignment (DA), and --augmenter learned augmentation (AN).",
     )
     declare_embedder_inputs(flags, labeled_required=True)
     _parse(flags, arguments, "embedder", EmbedderOptions)

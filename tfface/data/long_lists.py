@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tfface.core.errors import InputError
 from tfface.data.tables import SEPARATORS
-from tfface.errors import InputError
 
 MAX_LIST_BYTES = 2**29
 MAX_LINE = 2**14

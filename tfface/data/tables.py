@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tfface.errors import InputError
-from tfface.files import read_lines
+from tfface.core.errors import InputError
+from tfface.core.files import read_lines
 
 SEPARATORS = "\t;,|"
 

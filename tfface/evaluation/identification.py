@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.evaluation.verification import SCORES_AT_ONCE, allowed_errors, normalise
+from tfface.core.errors import InputError
+from tfface.core.vectors import normalise
+from tfface.evaluation.verification import SCORES_AT_ONCE, allowed_errors
 
 REPORTED_RANKS = (1, 5, 10)
 REPORTED_FPIRS = (1e-1, 1e-2, 1e-3)
@@ -16,9 +17,9 @@ REPORTED_FPIRS = (1e-1, 1e-2, 1e-3)
 
 @dataclass(frozen=True)
 class Identification:
-    """How each probe fared. A probe is mated if its person is in the gallery, and a stranger if not."""
+    """How each probe fared. A probe is mated if its person is in the gallery, and non-mated if not."""
 
-    #: 1 if the probe's own person scores highest, and so on; a tie counts against it. 0 for a stranger.
+    #: 1 if the probe's own person scores highest, and so on; a tie counts against it. 0 if it is non-mated.
     ranks: np.ndarray
     #: The highest cosine of each probe with anyone in the gallery.
     top_scores: np.ndarray
@@ -37,10 +38,10 @@ class Identification:
         return float(np.mean(self.ranks[self.mated] <= rank))
 
     def threshold(self, fpir: float) -> float | None:
-        """The floor(strangers x fpir)-th highest top score of a stranger, or None if they are too few to tell."""
-        strangers = self.top_scores[~self.mated]
-        place = allowed_errors(len(strangers), fpir)
-        return float(np.partition(strangers, -place)[-place]) if place else None
+        """The floor(non_mated x fpir)-th highest top score of those probes, or None if they are too few to tell."""
+        non_mated = self.top_scores[~self.mated]
+        place = allowed_errors(len(non_mated), fpir)
+        return float(np.partition(non_mated, -place)[-place]) if place else None
 
     def tpir(self, fpir: float) -> float | None:
         """The share of mated probes that have rank 1 and a score above the threshold."""
@@ -112,7 +113,7 @@ class Search:
         return Identification(ranks, top_scores, max(result.people for result in self.closed_set))
 
     @property
-    def strangers(self) -> int:
+    def non_mated(self) -> int:
         """The fewest that any gallery has."""
         return min((int(np.sum(~result.mated)) for result in self.open_set), default=0)
 
@@ -134,7 +135,7 @@ class Search:
         if not self.open_set:
             return closed
         tpirs = {f"{fpir:g}": self.tpir(fpir) for fpir in REPORTED_FPIRS}
-        return {**closed, "strangers": self.strangers, "tpir_at_fpir": tpirs}
+        return {**closed, "strangers": self.non_mated, "tpir_at_fpir": tpirs}
 
     def rows(self) -> Iterator[tuple[str, str]]:
         metrics = self.metrics()
@@ -142,6 +143,6 @@ class Search:
         yield "probes", f"{metrics['probes']:,}, of which {metrics['mated']:,} are mated"
         for rank, rate in metrics["rank"].items():
             yield f"rank {rank}", f"{rate:.6f}"
-        too_few = f"not measurable with {self.strangers:,} probes of people outside the gallery"
+        too_few = f"not measurable with {self.non_mated:,} probes of people outside the gallery"
         for fpir, tpir in metrics.get("tpir_at_fpir", {}).items():
             yield f"TPIR at FPIR {fpir}", too_few if tpir is None else f"{tpir:.6f}"

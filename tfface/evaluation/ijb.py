@@ -2,16 +2,51 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfface.data.ijb import Ijb, Subjects
-from tfface.data.ijbs import IjbS
 from tfface.evaluation.identification import Identification, Search, identify, pool
 from tfface.evaluation.verification import METRICS_VERSION, Scores, format_table, pair_cosines
 
 IJB_FARS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+
+
+class Subjects(NamedTuple):
+    """A gallery or a set of probes: template indices, and whose each one is."""
+
+    templates: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Ijb:
+    """`faces`, `landmarks`, `detector_scores`, `templates` and `media` have a row a face."""
+
+    name: str
+    faces: list[str]
+    landmarks: np.ndarray
+    detector_scores: np.ndarray
+    #: Indices from 0, in the order of the templates' own numbers.
+    templates: np.ndarray
+    media: np.ndarray
+    #: (pairs, 2) template indices, and whether each pair is of one person. Empty if the set has no pair list.
+    pairs: np.ndarray
+    same: np.ndarray
+    #: None and empty if the set has no 1:N lists.
+    probes: Subjects | None
+    galleries: list[Subjects]
+
+
+@dataclass(frozen=True)
+class IjbS:
+    faces: list[str]
+    #: (members, 2): a template, and an index into `faces`. A still may be in two templates, and a template empty.
+    members: np.ndarray
+    templates: int
+    probes: Subjects
+    #: Each protocol's two galleries.
+    galleries: dict[str, list[Subjects]]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfface.core.vectors import normalise
+
 METRICS_VERSION = 1
 REPORTED_FARS = (1e-1, 1e-2, 1e-3, 1e-4)
 # A threshold that fewer impostors than this would pass says little about the next impostor.
@@ -16,17 +18,6 @@ SCORES_AT_ONCE = 2**23
 
 _DISTANCE_THRESHOLDS = np.arange(0, 4, 0.01)
 _MOST_PRODUCTS_A_PAIR = 8
-
-
-def normalise(embeddings: np.ndarray, dtype: type[np.floating] = np.float64) -> np.ndarray:
-    """Unit rows. A row of zeros stays zero."""
-    wide = np.asarray(embeddings, dtype)
-    return wide / np.maximum(np.linalg.norm(wide, axis=-1, keepdims=True), 1e-30)
-
-
-def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Row by row."""
-    return np.sum(normalise(first) * normalise(second), axis=-1)
 
 
 def judged_right(distances: np.ndarray, same: np.ndarray, folds: int) -> np.ndarray:

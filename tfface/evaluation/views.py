@@ -5,11 +5,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.evaluation.plots import tile
+from tfface.core.errors import InputError
+from tfface.core.images import tile, to_uint8
+from tfface.core.options import NOISE_SIZE
 from tfface.evaluation.verification import METRICS_VERSION
-from tfface.options import NOISE_SIZE
-from tfface.runtime.images import to_uint8
 
 #: (pixels, one-hot views, noise) to pixels.
 Generate: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfface.core.options import MARGINS
 from tfface.layers.base import Shape, Tensor, serializable, unit_vectors
-from tfface.options import MARGINS
 
 # AdaFace's h: three standard deviations of length span the whole range of quality.
 _QUALITY_SPREAD = 1 / 3

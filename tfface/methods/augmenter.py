@@ -3,10 +3,10 @@
 import keras
 from keras import ops
 
+from tfface.core.options import STYLE_SIZE, AugmenterOptions
 from tfface.layers.base import Tensor, centre_pixels
 from tfface.methods.base import Objective, RateSchedule, log_loss
 from tfface.models import Generator, ImageDiscriminator, StyleEncoder, VectorDiscriminator
-from tfface.options import STYLE_SIZE, AugmenterOptions
 
 
 def _squared_error(first: Tensor, second: Tensor) -> Tensor:

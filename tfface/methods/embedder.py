@@ -3,12 +3,12 @@
 import keras
 from keras import ops
 
+from tfface.core.options import EmbedderOptions
 from tfface.layers import MarginHead
 from tfface.layers.base import Tensor, unit_vectors
 from tfface.layers.warp import warp
 from tfface.methods.base import MomentumSGD, Objective, RateSchedule, cross_entropy, log_loss
 from tfface.models import Generator, VectorDiscriminator, build_backbone
-from tfface.options import EmbedderOptions
 
 DISCRIMINATOR_RATE = 1e-4
 MOMENTUM = 0.9
@@ -17,7 +17,7 @@ MOMENTUM = 0.9
 class EmbedderMethod:
     """A batch has `clean` pixels and their `clean_labels`, and may have:
 
-    - `augmented` and `augmented_labels`, with `styles` if the frozen augmenter has yet to restyle them;
+    - `augmented` and `augmented_labels`, with `styles` if the frozen augmenter has yet to augment them;
     - `unlabeled`, and for consistency `perturbed`, the same faces changed by hand-written code;
     - `NAME_warps` for each of those pixels, if they have yet to be mirrored and jittered;
     - `centres`, under Partial FC: the sampled class centres, which the labels then index.

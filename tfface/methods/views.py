@@ -3,11 +3,11 @@
 import keras
 from keras import ops
 
+from tfface.core.options import ViewOptions
 from tfface.layers.base import Tensor, centre_pixels
 from tfface.methods.base import Objective, RateSchedule, cross_entropy
 from tfface.models import ViewDiscriminator, ViewGenerator
-from tfface.models.storage import build_product
-from tfface.options import ViewOptions
+from tfface.models.storage import build_weights
 
 
 class ViewMethod:
@@ -25,7 +25,7 @@ class ViewMethod:
         self.views = views
         size, divisor, synchronized = options.image_size, options.width_divisor, options.sync_batch_norm
         cnc_size = options.cnc_size if options.cnc else 0
-        self.generator = build_product(
+        self.generator = build_weights(
             ViewGenerator(views, size, divisor, cnc_size, options.radius, options.aim, synchronized)
         )
         self.discriminator = ViewDiscriminator(identities, views, size, divisor, synchronized)

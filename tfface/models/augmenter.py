@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfface.core.options import FACE_SIZE, STYLE_SIZE
 from tfface.layers import AdaIN, InstanceNorm, LayerNorm, ReflectedConv, StyleBlur
 from tfface.layers.base import PIXEL_MIDPOINT, Tensor, centre_pixels, serializable
 from tfface.layers.kernels import by_sample, kernels_for
 from tfface.models.base import Network
-from tfface.options import FACE_SIZE, STYLE_SIZE
 
 WIDTH = 32
 
@@ -75,12 +75,12 @@ class Generator(Network):
         self.blur: Any = StyleBlur(dtype="float32") if blurs else None
 
     def call(self, inputs: list[Tensor]) -> Tensor:
-        def restyle(pixels: Tensor, styles: Tensor) -> Tensor:
+        def augment(pixels: Tensor, styles: Tensor) -> Tensor:
             return self.render(self.content(pixels), styles)
 
         # A graph loop cannot create weights.
         cpu = kernels_for(inputs[0], any_batch=True) if self.to_rgb.built else None
-        return cpu.looped(restyle, *inputs) if cpu else restyle(*inputs)
+        return cpu.looped(augment, *inputs) if cpu else augment(*inputs)
 
     def content(self, pixels: Tensor) -> Tensor:
         """The first half of `call`. The style plays no part in it, so one result serves any number of styles."""

@@ -7,7 +7,7 @@ from tfface.models.base import Backbone
 from tfface.models.edge import EdgeNet
 from tfface.models.iresnet import STAGE_DEPTHS, IResNet
 from tfface.models.mobilefacenet import MobileFaceNet
-from tfface.models.storage import build_product
+from tfface.models.storage import build_weights
 
 _CONSTRUCTORS: dict[str, Callable[..., Backbone]] = {
     "edge": EdgeNet,
@@ -21,4 +21,4 @@ def build_backbone(name: str, embedding_size: int = 512, synchronized: bool = Fa
     """Returns the named backbone with fresh weights, for 112x112 faces."""
     if name not in _CONSTRUCTORS:
         raise ValueError(f"backbone must be one of {', '.join(_CONSTRUCTORS)}; got {name!r}")
-    return build_product(_CONSTRUCTORS[name](embedding_size=embedding_size, synchronized=synchronized))
+    return build_weights(_CONSTRUCTORS[name](embedding_size=embedding_size, synchronized=synchronized))

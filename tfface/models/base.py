@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfface.core.options import FACE_SIZE
 from tfface.layers import BatchNorm
 from tfface.layers.base import Tensor, centre_pixels
-from tfface.options import FACE_SIZE
 
 
 class Network(keras.Model):

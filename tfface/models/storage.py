@@ -8,16 +8,16 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.files import atomic
+from tfface.core.errors import InputError
+from tfface.core.files import atomic
+from tfface.core.metadata import ModelInfo
 from tfface.models.augmenter import Generator
 from tfface.models.edge import EdgeNet
 from tfface.models.iresnet import IResNet
 from tfface.models.mobilefacenet import MobileFaceNet
 from tfface.models.views import ViewGenerator
-from tfface.runtime.metadata import ModelInfo
 
-_PRODUCTS: dict[str, type[keras.Model]] = {
+_MODELS: dict[str, type[keras.Model]] = {
     cls.__name__: cls for cls in (EdgeNet, Generator, IResNet, MobileFaceNet, ViewGenerator)
 }
 
@@ -27,7 +27,7 @@ def infer(model: keras.Model, *inputs: object) -> object:
     return model(list(inputs) if len(inputs) > 1 else inputs[0])
 
 
-def build_product(model: keras.Model) -> keras.Model:
+def build_weights(model: keras.Model) -> keras.Model:
     """Creates the weights of a model that declares its `input_shapes`."""
     infer(model, *(np.zeros((1, *shape), np.float32) for shape in model.input_shapes.values()))
     return model
@@ -35,10 +35,10 @@ def build_product(model: keras.Model) -> keras.Model:
 
 def _build(class_name: str, config: dict[str, object]) -> keras.Model:
     arguments = {key: value for key, value in config.items() if isinstance(value, int)}
-    return build_product(_PRODUCTS[class_name](**arguments))
+    return build_weights(_MODELS[class_name](**arguments))
 
 
-def load_product(path: Path) -> keras.Model:
+def load_model(path: Path) -> keras.Model:
     """Opens a run's model, under the current precision policy.
 
     `keras.saving.load_model` opens these files too, but builds any class that a file names. This
@@ -61,7 +61,7 @@ def plain_copy(model: keras.Model) -> keras.Model:
     return copy
 
 
-def save_product(model: keras.Model, path: Path) -> ModelInfo:
+def save_model(model: keras.Model, path: Path) -> ModelInfo:
     """Writes a trained backbone or generator as .keras, and describes it."""
     with atomic(path) as draft:
         model.save(draft)

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfface.core.options import NOISE_SIZE
 from tfface.layers import AIM, CNC, BatchNorm
 from tfface.layers.base import PIXEL_MIDPOINT, Tensor, centre_pixels, serializable
 from tfface.models.base import Network
 from tfface.models.view_tables import Row, tables_for
-from tfface.options import NOISE_SIZE
 
 
 @serializable

@@ -9,12 +9,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.options import FACE_SIZE
+from tfface.core.errors import InputError
+from tfface.core.images import ARRAY_NAME, MAX_PHOTO_PIXELS, SOURCE_TYPES, as_photo, read_reduced
+from tfface.core.options import FACE_SIZE
+from tfface.core.threads import check_threads, count_cores, in_threads
 from tfface.runtime.alignment import TEMPLATE, cut, rescale, scale_of, similarity
 from tfface.runtime.detector import CONFIDENT, Detection, Detector, is_tilted
-from tfface.runtime.images import ARRAY_NAME, MAX_PHOTO_PIXELS, SOURCE_TYPES, as_photo, read_reduced
-from tfface.runtime.model import Image, Images, Result, check_threads, collect, count_cores, each_image, in_threads
+from tfface.runtime.model import Image, Images, Result, collect, each_image
 
 Which: TypeAlias = Literal["main", "all"]
 

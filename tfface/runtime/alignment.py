@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.options import FACE_SIZE
+from tfface.core.errors import InputError
+from tfface.core.options import FACE_SIZE
 
 #: Where the eyes, the nose and the mouth's corners lie in a crop, as (x, y), the image's left first.
 TEMPLATE = np.array(

@@ -1,12 +1,12 @@
-"""Restyles aligned faces."""
+"""Augments aligned faces."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.options import STYLE_SIZE
-from tfface.runtime.images import to_uint8
+from tfface.core.errors import InputError
+from tfface.core.images import to_uint8
+from tfface.core.options import STYLE_SIZE
 from tfface.runtime.model import Images, Model, Result, Run, collect, each_image, normal_draws
 
 
@@ -16,7 +16,7 @@ class Augmenter(Model):
     kind = "augmenter"
 
     def stream(self, images: Images, styles: np.ndarray | None = None, *, seed: int | None = None) -> Iterator[Result]:
-        """Yields each restyled image or, if it cannot be read, the InputError that says why."""
+        """Yields each augmented image or, if it cannot be read, the InputError that says why."""
         style_at: Callable[[int], np.ndarray]
         if styles is None:
             style_at = normal_draws(seed, STYLE_SIZE)

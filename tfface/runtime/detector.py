@@ -11,8 +11,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.options import FACE_SIZE
+from tfface.core.errors import InputError
+from tfface.core.options import FACE_SIZE
 from tfface.runtime.alignment import TEMPLATE, cut, move, rescale, similarity
 from tfface.runtime.detector_file import NAME, published_detector, read_detector
 

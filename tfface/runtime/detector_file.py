@@ -6,8 +6,8 @@ import logging
 import os
 from pathlib import Path
 
-from tfface.errors import InputError
-from tfface.files import atomic
+from tfface.core.errors import InputError
+from tfface.core.files import atomic
 
 log = logging.getLogger(__name__)
 

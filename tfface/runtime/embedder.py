@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfface.data.folders import list_images
-from tfface.errors import InputError
-from tfface.evaluation.verification import cosines
+from tfface.core.errors import InputError
+from tfface.core.folders import list_images
+from tfface.core.vectors import cosines
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.evaluation.verification import normalise
-from tfface.files import atomic, check_version
+from tfface.core.errors import InputError
+from tfface.core.files import atomic, check_version
+from tfface.core.vectors import normalise
 
 FORMAT_VERSION = 1
 

@@ -1,20 +1,20 @@
 """What all models share at run time: decoding images while the engine works, in bounded memory."""
 
-import collections
 import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from tfface.errors import InputError
+from tfface.core.errors import InputError
+from tfface.core.images import SOURCE_TYPES, Source, as_face
+from tfface.core.threads import check_threads, default_threads, in_order
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.images import SOURCE_TYPES, Source, as_face
 
 Image: TypeAlias = np.ndarray | Source
 #: An error among the images comes out as that image's result, so that streams can be chained.
@@ -23,48 +23,6 @@ Result: TypeAlias = np.ndarray | InputError
 Run: TypeAlias = Callable[[list[np.ndarray]], np.ndarray]
 #: Takes the engine's function, a batch of pixels and each image's place in the input.
 Compute: TypeAlias = Callable[[Run, np.ndarray, list[int]], np.ndarray]
-ItemT = TypeVar("ItemT")
-OutputT = TypeVar("OutputT")
-
-MAX_THREADS = 256
-# Each lane of a .tflite holds its own packed weights.
-_MOST_DEFAULT_THREADS = 8
-
-
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def default_threads() -> int:
-    return min(count_cores(), _MOST_DEFAULT_THREADS)
-
-
-def check_threads(threads: int | None) -> None:
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {threads}")
-
-
-def in_order(
-    pool: ThreadPoolExecutor, function: Callable[[ItemT], OutputT], items: Iterable[ItemT], ahead: int
-) -> Iterator[OutputT]:
-    """Like `pool.map`, but takes only `ahead` items more than it has yielded."""
-    pending: collections.deque[Future[OutputT]] = collections.deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-def in_threads(function: Callable[[ItemT], OutputT], items: Iterable[ItemT], threads: int) -> Iterator[OutputT]:
-    """`in_order`, on threads that end with it."""
-    with ThreadPoolExecutor(threads, "tfface") as pool:
-        yield from in_order(pool, function, items, 4 * threads)
 
 
 def each_image(images: Any) -> Iterable[Image | InputError]:
@@ -76,7 +34,7 @@ def each_image(images: Any) -> Iterable[Image | InputError]:
 
 
 def normal_draws(seed: int | None, size: int) -> Callable[[int], np.ndarray]:
-    """Noise as a function of an image's place, so that it does not depend on which lane gets there first."""
+    """Noise as a function of an image's place, so that it does not depend on which worker gets there first."""
     entropy = np.random.SeedSequence(seed).entropy
     return lambda place: np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[place])).standard_normal(
         size, np.float32
@@ -106,16 +64,16 @@ class Model:
             read_info(path).expect(self.kind, path)
         self._path, self._threads = path.absolute(), threads or default_threads()
         self._by_process: dict[int, tuple[Engine, ThreadPoolExecutor]] = {}
-        self.info = self._workers(path)[0].info
+        self.info = self._open(path)[0].info
         self.info.expect(self.kind, path)
 
-    def _workers(self, path: Path) -> tuple[Engine, ThreadPoolExecutor]:
+    def _open(self, path: Path) -> tuple[Engine, ThreadPoolExecutor]:
         """Threads do not survive a fork, so a child process opens the model again."""
         if os.getpid() not in self._by_process:
             engine = open_engine(path, self._threads)
             if self._by_process and engine.info != self.info:
                 raise InputError(f"{path}: was replaced by another model after it was opened")
-            self._by_process.setdefault(os.getpid(), (engine, ThreadPoolExecutor(engine.lanes, "tfface")))
+            self._by_process.setdefault(os.getpid(), (engine, ThreadPoolExecutor(engine.workers, "tfface")))
         return self._by_process[os.getpid()]
 
     def _process(self, chunk: list[tuple[int, Image | InputError]], compute: Compute, run: Run) -> list[Result]:
@@ -136,13 +94,13 @@ class Model:
 
     def _map(self, images: Images, compute: Compute) -> Iterator[Result]:
         """Yields, in order, each image's output or the reason that it could not be read."""
-        engine, lanes = self._workers(self._path)
+        engine, workers = self._open(self._path)
         numbered = enumerate(each_image(images))
         chunks = iter(lambda: list(itertools.islice(numbered, engine.chunk)), [])
         opening = list(itertools.islice(chunks, 2))
         if len(opening) == 1:
             yield from self._process(opening[0], compute, engine.run)
             return
-        process = functools.partial(self._process, compute=compute, run=engine.run_in_lane)
-        for results in in_order(lanes, process, itertools.chain(opening, chunks), 2 * engine.lanes):
+        process = functools.partial(self._process, compute=compute, run=engine.run_in_worker)
+        for results in in_order(workers, process, itertools.chain(opening, chunks), 2 * engine.workers):
             yield from results

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tfface.data.view_names import view_name
-from tfface.errors import InputError, first_few
-from tfface.options import NOISE_SIZE
-from tfface.runtime.images import to_uint8
+from tfface.core.errors import InputError, first_few
+from tfface.core.images import to_uint8
+from tfface.core.options import NOISE_SIZE
+from tfface.core.view_names import view_name
 from tfface.runtime.model import Images, Model, Result, Run, collect, normal_draws
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfface.errors import InputError
-from tfface.files import atomic, check_version
+from tfface.core.errors import InputError
+from tfface.core.files import atomic, check_version
 from tfface.methods.base import Method
 
 FORMAT_VERSION = 1

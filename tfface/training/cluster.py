@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
-from tfface.errors import InputError
+from tfface.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any, Protocol, TypeAlias
 import keras
 import numpy as np
 
-from tfface.data.batches import Batches
+from tfface.core.metadata import ModelInfo
+from tfface.data.batches.base import Batches
 from tfface.methods.base import Method
-from tfface.runtime.metadata import ModelInfo
 from tfface.training.jobs import Job
 from tfface.training.tuning import Tuning
 
-#: Figures to log, and under "sheet" a picture.
+#: Figures to log, and under "grid" a picture.
 Report: TypeAlias = dict[str, Any]
 
 

@@ -10,15 +10,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfface.data.faces import FaceSet
-from tfface.data.pairs import Pairs
-from tfface.evaluation.verification import measure_threshold, normalise, verify
+from tfface.core.images import read_face
+from tfface.core.metadata import ModelInfo
+from tfface.core.options import FACE_SIZE
+from tfface.core.progress import progress_bar
+from tfface.core.vectors import normalise
+from tfface.data.protocols.pairs import Pairs
+from tfface.data.sources.faces import FaceSet
+from tfface.evaluation.verification import measure_threshold, verify
 from tfface.methods.embedder import EmbedderMethod
-from tfface.models.storage import load_product, plain_copy, save_product
-from tfface.options import FACE_SIZE
-from tfface.progress import progress_bar
-from tfface.runtime.images import read_face
-from tfface.runtime.metadata import ModelInfo
+from tfface.models.storage import load_model, plain_copy, save_model
 from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import EmbedderJob
 
@@ -72,11 +73,11 @@ def _with_threshold(info: ModelInfo, embeddings: np.ndarray, pairs: Pairs, far: 
 def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
     options, pairs = job.options, job.validation
     # Inside the step, the augmenter would have to run on every batch.
-    pooled = job.augmenter and (options.reuse > 1 or options.augment_from > 0)
-    restyle = devices.forward(load_product(job.augmenter.model)) if job.augmenter and pooled else None
-    batches = job.batches(devices.replicas, devices.tuning.on_gpu, restyle)
+    cached = job.augmenter and (options.reuse > 1 or options.augment_from > 0)
+    augment = devices.forward(load_model(job.augmenter.model)) if job.augmenter and cached else None
+    batches = job.batches(devices.replicas, devices.tuning.on_gpu, augment)
     with devices.scope():
-        augmenter = load_product(job.augmenter.model) if job.augmenter and not pooled else None
+        augmenter = load_model(job.augmenter.model) if job.augmenter and not cached else None
         # After the augmenter, so that every row of an ablation starts from the same backbone.
         keras.utils.set_random_seed(job.loop.seed)
         method = EmbedderMethod(options, len(job.labeled.people), bool(job.unlabeled), augmenter)
@@ -91,7 +92,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
 
     if not job.run.checkpoint.exists():
         if job.init:
-            method.backbone.set_weights(load_product(job.init.model).get_weights())
+            method.backbone.set_weights(load_model(job.init.model).get_weights())
         if not options.class_share:
             method.head.centres.assign(first_centres())
 
@@ -101,11 +102,11 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         return {"accuracy": verify(_embed_pairs(forward, pairs), pairs.indices, pairs.same, pairs.folds).accuracy}
 
     def finish() -> ModelInfo:
-        product = plain_copy(method.backbone)
-        info = save_product(product, job.run.model)
+        model = plain_copy(method.backbone)
+        info = save_model(model, job.run.model)
         if pairs is None:
             return info
-        return _with_threshold(info, _embed_pairs(devices.forward(product), pairs), pairs, options.far)
+        return _with_threshold(info, _embed_pairs(devices.forward(model), pairs), pairs, options.far)
 
     unreadable = tuple(faces.unreadable for faces in (job.labeled, job.unlabeled) if faces)
     return Training(job, method, batches, report, finish, unreadable, first_centres if options.class_share else None)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tfface.data.batches import AugmenterBatches, ViewBatches
-from tfface.data.embedder_batches import EmbedderBatches, Restyle
-from tfface.data.faces import FaceSet
-from tfface.data.pairs import Pairs
-from tfface.data.views import ViewSet
-from tfface.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
-from tfface.runs import Run, RunPlan
+from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
+from tfface.core.runs import Run, RunPlan
+from tfface.data.batches.base import AugmenterBatches, ViewBatches
+from tfface.data.batches.embedder import Augment, EmbedderBatches
+from tfface.data.protocols.pairs import Pairs
+from tfface.data.sources.faces import FaceSet
+from tfface.data.sources.views import ViewSet
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class EmbedderJob:
             idle=() if self.augments else ("augmented_share", "augment_from", "reuse"),
         )
 
-    def batches(self, replicas: int, on_device: bool = False, restyle: Restyle | None = None) -> EmbedderBatches:
+    def batches(self, replicas: int, on_device: bool = False, augment: Augment | None = None) -> EmbedderBatches:
         return EmbedderBatches(
-            self.labeled, self.unlabeled, self.augments, self.options, self.loop, replicas, on_device, restyle
+            self.labeled, self.unlabeled, self.augments, self.options, self.loop, replicas, on_device, augment
         )
 
     def describe(self) -> str:

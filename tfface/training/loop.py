@@ -11,15 +11,15 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfface.data.dataset import Feed
-from tfface.errors import InputError
+from tfface.core.errors import InputError
+from tfface.core.progress import progress_bar
+from tfface.core.runs import Run
 from tfface.methods.embedder import EmbedderMethod
-from tfface.progress import progress_bar
-from tfface.runs import Run
 from tfface.training.checkpoints import State, restore_checkpoint, save_checkpoint, snapshot, state_of
 from tfface.training.devices import Report, Training
+from tfface.training.feed import Feed
 from tfface.training.partial_fc import SampledCentres
-from tfface.training.sheets import write_sheet
+from tfface.training.sample_grids import write_grid
 from tfface.training.step import Stepper, Tensors
 from tfface.training.tuning import Tuning
 
@@ -60,9 +60,9 @@ def _log_losses(sums: list[Tensors], steps: int, step: int) -> dict[str, float]:
 
 
 def _log_report(run: Run, figures: Report, step: int) -> Report:
-    if (sheet := figures.pop("sheet", None)) is not None:
-        write_sheet(run, step, sheet)
-        tf.summary.image("sheet", sheet[None], step)
+    if (grid := figures.pop("grid", None)) is not None:
+        write_grid(run, step, grid)
+        tf.summary.image("sheet", grid[None], step)
     for name, value in figures.items():
         tf.summary.scalar(f"validation/{name}", value, step)
     return figures

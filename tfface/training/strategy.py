@@ -13,10 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfface.errors import InputError
+from tfface.core.errors import InputError
+from tfface.core.options import LoopOptions
 from tfface.layers import cpu_kernels
 from tfface.models.tracing import trace
-from tfface.options import LoopOptions
 from tfface.training import loop
 from tfface.training.cluster import read_cluster
 from tfface.training.devices import Training

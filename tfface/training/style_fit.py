@@ -7,7 +7,7 @@ colours that the generator never practised; and it has learned little blur.
 import keras
 import numpy as np
 
-from tfface.data.sharpness import matching_sigmas
+from tfface.evaluation.sharpness import matching_sigmas
 from tfface.layers.blur import KNOTS
 from tfface.models import Generator
 

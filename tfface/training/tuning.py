@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import keras
 
-from tfface.options import LoopOptions
+from tfface.core.options import LoopOptions
 
 _POLICIES = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 _GPU_STEPS_PER_CALL = 20

@@ -4,15 +4,15 @@ import dataclasses
 
 import keras
 
+from tfface.core.metadata import ModelInfo
 from tfface.evaluation.views import view_grid
 from tfface.methods.views import ViewMethod
-from tfface.models.storage import plain_copy, save_product
-from tfface.runtime.metadata import ModelInfo
+from tfface.models.storage import plain_copy, save_model
 from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import ViewJob
-from tfface.training.sheets import spread
+from tfface.training.sample_grids import spread
 
-SHEET_IMAGES = 6
+GRID_IMAGES = 6
 
 
 def build_views(job: ViewJob, devices: Devices) -> Training:
@@ -23,10 +23,10 @@ def build_views(job: ViewJob, devices: Devices) -> Training:
     forward = devices.forward(method.generator)
 
     def report() -> Report:
-        return {"sheet": view_grid(forward, spread(data.images, SHEET_IMAGES), len(data.view_names))}
+        return {"grid": view_grid(forward, spread(data.images, GRID_IMAGES), len(data.view_names))}
 
     def finish() -> ModelInfo:
-        info = save_product(plain_copy(method.generator), job.run.model)
+        info = save_model(plain_copy(method.generator), job.run.model)
         return dataclasses.replace(info, views=list(data.view_names))
 
     return Training(job, method, batches, report, finish, (data.images.unreadable,))

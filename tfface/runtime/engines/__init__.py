@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tfface.errors import InputError, require_extra
-from tfface.runs import Run
+from tfface.core.errors import InputError, require_extra
+from tfface.core.metadata import ModelInfo
+from tfface.core.runs import Run
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.metadata import ModelInfo
 
 FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".engine": "tensorrt", ".plan": "tensorrt"}
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfface.runtime.metadata import ModelInfo
+from tfface.core.metadata import ModelInfo
 
 
 class Engine(abc.ABC):
     """Both `run` methods may be called from any thread."""
 
     info: ModelInfo
-    #: How many calls of `run_in_lane` are worth having in flight. With two, one decodes while one infers.
-    lanes = 2
+    #: How many calls of `run_in_worker` are worth having in flight. With two, one decodes while one infers.
+    workers = 2
     #: How many images to give each call.
     chunk = 16
 
@@ -21,6 +21,6 @@ class Engine(abc.ABC):
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Takes float32 batches (RGB pixels, then any style codes), and uses all threads on them."""
 
-    def run_in_lane(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """Like `run`, when other lanes are busy with other images."""
+    def run_in_worker(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Like `run`, when other workers are busy with other images."""
         return self.run(inputs)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfface.quiet import start_tensorflow
-from tfface.runs import Run
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run
 from tfface.runtime.engines.base import Engine
 
 
@@ -15,14 +15,14 @@ class KerasEngine(Engine):
         start_tensorflow()
         import tensorflow as tf
 
-        from tfface.models.storage import load_product
+        from tfface.models.storage import load_model
         from tfface.models.tracing import trace
 
         # TensorFlow has one pool for the process, which is fixed once anything has run.
         with contextlib.suppress(RuntimeError):
             tf.config.threading.set_intra_op_parallelism_threads(threads)
         self.info = run.info()
-        self._forward = trace(load_product(run.model))
+        self._forward = trace(load_model(run.model))
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         return self._forward(*inputs).numpy()

@@ -9,9 +9,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from tfface.errors import InputError
+from tfface.core.errors import InputError
+from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
 
 def _stored_metadata(content: bytes) -> bytes | None:
@@ -48,7 +48,7 @@ class LiteRTEngine(Engine):
     chunk = 8
 
     def __init__(self, path: Path, threads: int) -> None:
-        self.lanes = threads
+        self.workers = threads
         self._content = path.read_bytes()
         try:
             self._shared = Session(self._content, threads)
@@ -57,15 +57,15 @@ class LiteRTEngine(Engine):
             raise InputError(f"{path}: is damaged, or not a TFLite model ({error})") from error
         self.info = ModelInfo.from_json(metadata, path)
         self._lock = threading.Lock()
-        self._lane = threading.local()
+        self._worker = threading.local()
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         with self._lock:
             return self._shared.run(inputs)
 
-    def run_in_lane(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        if self.lanes == 1:
+    def run_in_worker(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        if self.workers == 1:
             return self.run(inputs)
-        if not hasattr(self._lane, "session"):
-            self._lane.session = Session(self._content, 1)
-        return self._lane.session.run(inputs)
+        if not hasattr(self._worker, "session"):
+            self._worker.session = Session(self._content, 1)
+        return self._worker.session.run(inputs)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from tfface.errors import InputError
+from tfface.core.errors import InputError
+from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.metadata import METADATA_KEY, ModelInfo
 
 
 def open_session(content: bytes, threads: int = 0) -> onnxruntime.InferenceSession:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tfface.errors import InputError, MissingExtraError, require_extra
+from tfface.core.errors import InputError, MissingExtraError, require_extra
+from tfface.core.metadata import ModelInfo
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.metadata import ModelInfo
 
 
 class NoGpuError(InputError):

@@ -1,0 +1,55 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfface.core.errors import InputError
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a hidden path to write to, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix stays last because Keras, NumPy and the loaders choose a format by it.
+    draft = path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def iterate_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields a text file's lines that are not blank, each with its line number."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: is larger than the {MAX_TEXT_BYTES // 2**20} MB that a text file may be")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if line.strip():
+                    yield number, line.removesuffix("\n")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from error
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    return list(iterate_lines(path))
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    """Refuses a stored file that a later release wrote."""
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise InputError(f"{path}: has format version {found}, and this tfface reads up to {newest}; upgrade tfface")

@@ -1,0 +1,99 @@
+"""Finds the images in a folder."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfface.core.errors import InputError, first_few
+from tfface.core.images import FORMAT_NAMES, IMAGE_SUFFIXES
+
+log = logging.getLogger(__name__)
+
+# What archivers, file servers and Windows leave beside photos.
+_CLUTTER = frozenset({"__macosx", "@eadir", "thumbs.db", "desktop.ini"})
+_GENERATED = re.compile(r"\.\w+\.(style\d+|view_[^/]+)\.png$")
+
+# What `tfface align --faces=all` adds to a photo's name, or to the digest of one that is too long.
+_FURTHER_FACE = re.compile(r"(\.\w+)\.face\d+\1|~[0-9a-f]{16}\.face\d+\.")
+
+
+def is_generated(name: str) -> bool:
+    """Whether `tfface generate` gave an image this name."""
+    return name.endswith(".png") and _GENERATED.search(name) is not None
+
+
+def check_folder(path: Path) -> None:
+    if not path.is_dir():
+        raise InputError(f"{path}: {'is not a folder' if path.exists() else 'no such folder'}")
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def _walk(folder: str, prefix: str = "", ancestors: tuple[tuple[int, int], ...] = ()) -> Iterator[list[str]]:
+    """Yields the files of each folder, by their relative paths."""
+    status = os.stat(folder)
+    if (status.st_dev, status.st_ino) in ancestors:  # a link back up the tree
+        return
+    files, inner = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] != "." and name.lower() not in _CLUTTER:
+                if entry.is_dir():
+                    inner.append(name)
+                else:
+                    files.append(prefix + name)
+    # Nearly in the final order, which makes sorting it all cheap.
+    yield sorted(files)
+    for name in sorted(inner):
+        yield from _walk(os.path.join(folder, name), f"{prefix}{name}/", (*ancestors, (status.st_dev, status.st_ino)))
+
+
+def holds_images(root: Path) -> bool:
+    return any(is_image(name) for names in _walk(str(root)) for name in names)
+
+
+def list_images(root: Path) -> list[str]:
+    """Returns the sorted paths of all images under `root`, relative to it, with forward slashes."""
+    check_folder(root)
+    images: list[str] = []
+    others: list[str] = []
+    for names in _walk(str(root)):
+        for name in names:
+            (images if is_image(name) else others).append(name)
+    if others:
+        log.warning("%s: ignoring what is not %s: %s", root, FORMAT_NAMES, first_few(sorted(others)))
+    if not images:
+        raise InputError(f"{root}: holds no {FORMAT_NAMES} images")
+    images.sort()
+    return images
+
+
+def without_bystanders(names: Sequence[str], source: object) -> list[str]:
+    """Leaves out the further faces of a photo whose main face is there, and what was generated from them."""
+    matches = {name: match for name in names if ".face" in name and (match := _FURTHER_FACE.search(name))}
+    present = set(names) if matches else set()
+    further = {
+        name for name, match in matches.items() if not match[1] or _FURTHER_FACE.sub(r"\1", name, count=1) in present
+    }
+    if further:
+        log.warning("%s: ignoring the faces beside each photo's main one: %s", source, first_few(sorted(further)))
+    return [name for name in names if name not in further]
+
+
+def list_labeled(root: Path) -> list[str]:
+    """The images that a person's folder vouches for."""
+    names = without_bystanders(list_images(root), root)
+    if loose := [name for name in names if "/" not in name]:
+        log.warning("%s: ignoring images that are in no person's folder: %s", root, first_few(loose))
+    return [name for name in names if "/" in name]
+
+
+def identity_of(name: str) -> str:
+    """The first folder of a relative path. macOS stores accents decomposed, so they are composed here."""
+    return unicodedata.normalize("NFC", name.partition("/")[0])

@@ -1,0 +1,190 @@
+"""The one reader of images. Training, evaluation and devices all get their pixels here."""
+
+import contextlib
+import io
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tfface.core.errors import InputError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm"})
+FORMAT_NAMES = "JPEG, PNG, WebP, BMP or PGM"
+MAX_PIXELS = 64_000_000
+# A "64-megapixel" camera makes a little more than that.
+MAX_PHOTO_PIXELS = 80_000_000
+# Stretching by a tenth is within what a face's pose does anyway.
+MAX_ASPECT = 1.1
+ARRAY_NAME = "an image array"
+
+#: (left, top, right, bottom), as for slices.
+Box: TypeAlias = tuple[int, int, int, int]
+
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM")
+_JPEG_OPTIONS: dict[str, Any] = {"format": "JPEG", "quality": 95, "subsampling": 0}
+# Harder compression would take longer than finding the face.
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    ".png": {"format": "PNG", "compress_level": 1},
+    ".webp": {"format": "WEBP", "lossless": True, "method": 0, "quality": 0},
+    ".bmp": {"format": "BMP"},
+    ".pgm": {"format": "PPM"},
+    ".ppm": {"format": "PPM"},
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """An image file's bytes, out of an archive. Messages call it `name`."""
+
+    name: str
+    data: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source: TypeAlias = str | os.PathLike[str] | Encoded
+SOURCE_TYPES = (str, os.PathLike, Encoded)
+
+
+def _check_size(name: object, width: int, height: int, most: int = MAX_PIXELS) -> None:
+    if min(width, height) < 1 or width * height > most:
+        raise InputError(f"{name}: is {width}x{height}; an image may have from 1 to {most:,} pixels")
+
+
+def _check_shape(name: object, width: int, height: int) -> None:
+    _check_size(name, width, height)
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise InputError(
+            f"{name}: is {width}x{height}, too far from square for a face crop; "
+            "align the photo first, with `tfface align` or --align"
+        )
+
+
+def _square_around(path: Source, box: Box) -> Box:
+    left, top, right, bottom = box
+    _check_size(f"{path}: its box", right - left, bottom - top)
+    side = max(right - left, bottom - top)
+    _check_size(f"{path}: its box", side, side)
+    left, top = (left + right - side) // 2, (top + bottom - side) // 2
+    return left, top, left + side, top + side
+
+
+@contextlib.contextmanager
+def _opened(path: Source, most_pixels: int) -> Iterator[Image.Image]:
+    """Yields the image with only its header read. Whatever goes wrong in the block names the file and the cause."""
+    try:
+        with Image.open(io.BytesIO(path.data) if isinstance(path, Encoded) else path, formats=_PILLOW_FORMATS) as image:
+            _check_size(path, *image.size, most_pixels)
+            yield image
+    except InputError:
+        raise
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path}: is empty, damaged, or not {FORMAT_NAMES}") from error
+    except Exception as error:  # Pillow meets damaged data, such as bad EXIF, with errors of every type
+        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
+
+
+def _rgb(path: Source, image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255. It keeps the high byte of 16-bit colour, so do the same.
+        grey = (np.asarray(image) >> 8).astype(np.uint8)
+        return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    if image.mode == "F":
+        raise InputError(f"{path}: holds floating-point pixels; save it as {FORMAT_NAMES}")
+    image.info.pop("transparency", None)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
+    if pixels.shape[:2] == (size, size):
+        return pixels
+    method = cv2.INTER_AREA if min(pixels.shape[:2]) > size else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (size, size), interpolation=method)
+
+
+def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
+    """Returns a square crop as (size, size, 3) RGB uint8, or raises InputError with the file and cause.
+
+    With a `box`, the file may have any shape: the square around the box is cut out, padded with black.
+    """
+    with _opened(path, MAX_PIXELS) as image:
+        if not box:
+            _check_shape(path, *image.size)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _resize(_rgb(path, image.crop(_square_around(path, box)) if box else image), size)
+
+
+def read_photo(path: Source) -> np.ndarray:
+    """Returns an image of any shape, upright, as (height, width, 3) RGB uint8, or raises InputError."""
+    return read_reduced(path, math.inf, lambda _: None)[0]
+
+
+def read_reduced(path: Source, area: float, reserve: Callable[[int], object]) -> tuple[np.ndarray, int]:
+    """Like `read_photo`, but a JPEG decodes at down to 1/8 of its sides, if about `area` pixels remain.
+
+    Returns the pixels and that divisor. `reserve` gets the number of pixels before they take any memory.
+    """
+    with _opened(path, MAX_PHOTO_PIXELS) as image:
+        width, height = image.size
+        scale = min(1, math.sqrt(area / (width * height)))
+        draft = image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
+        # A progressive JPEG holds all its coefficients, however small the result.
+        reserve(width * height if image.info.get("progressive") else image.width * image.height)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(path, image), round(width / draft[1][2]) if draft else 1
+
+
+def read_whole(path: Source, size: int) -> np.ndarray:
+    """Returns all of a photo in the middle of a black square, as (size, size, 3) RGB uint8."""
+    pixels = read_reduced(path, size**2, lambda _: None)[0]
+    height, width = (max(round(side * size / max(pixels.shape[:2])), 1) for side in pixels.shape[:2])
+    margins = [(spare // 2, spare - spare // 2) for spare in (size - height, size - width, 0)]
+    return np.pad(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), margins)
+
+
+def as_photo(image: np.ndarray) -> np.ndarray:
+    """Returns the array if it is an RGB uint8 image of any shape."""
+    pixels = np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+        raise InputError(f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}")
+    _check_size(ARRAY_NAME, pixels.shape[1], pixels.shape[0], MAX_PHOTO_PIXELS)
+    return pixels
+
+
+def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:
+    """Like `read_face`, for a path or an RGB uint8 array."""
+    if isinstance(image, SOURCE_TYPES):
+        return read_face(image, size)
+    pixels = as_photo(image)
+    _check_shape(ARRAY_NAME, pixels.shape[1], pixels.shape[0])
+    return _resize(pixels, size)
+
+
+def encode_image(pixels: np.ndarray, suffix: str) -> bytes:
+    """The file for a suffix among IMAGE_SUFFIXES. Only JPEG loses anything, and little."""
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, **_SAVE_OPTIONS.get(suffix.lower(), _JPEG_OPTIONS))
+    return content.getvalue()
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def to_uint8(pixels: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(pixels), 0, 255).astype(np.uint8)
+
+
+def tile(images: np.ndarray, gap: int = 2) -> np.ndarray:
+    """Lays (rows, columns, height, width, 3) out as one picture, with white between."""
+    spaced = np.pad(images, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)), constant_values=255)
+    return np.vstack([np.hstack(list(row)) for row in spaced])[:-gap, :-gap]

@@ -1,0 +1,67 @@
+"""What a finished model says about itself, in a run's model.json and inside every exported file."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfface.core.errors import InputError
+from tfface.core.files import check_version
+
+FORMAT_VERSION = 1
+METADATA_KEY = "tfface"
+
+_TENSOR_NAMES = {
+    "embedder": ("image", "embedding"),
+    "augmenter": ("image", "style", "restyled"),
+    "view generator": ("image", "view", "noise", "generated"),
+}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    #: "embedder", "augmenter" or "view generator".
+    kind: str
+    #: A digest of the trained weights, which all exports of one run share.
+    model_id: str
+    input_size: int
+    embedding_size: int | None = None
+    #: Faces with a cosine above `threshold` match. At most `far` of the validation impostors did.
+    threshold: float | None = None
+    far: float | None = None
+    #: A view generator's views, in the order of its one-hot input.
+    views: list[str] | None = None
+    precision: str = "fp32"
+    #: "rgb" is NHWC from 0 to 255. "insightface" is NCHW from -1 to 1.
+    convention: str = "rgb"
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def tensor_names(self) -> tuple[str, ...]:
+        """The inputs, then the output."""
+        return _TENSOR_NAMES[self.kind]
+
+    def expect(self, kind: str, source: Path) -> None:
+        if self.kind != kind:
+            raise InputError(f"{source}: holds a trained {self.kind}, and a trained {kind} is needed here")
+
+    def adapt(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """Turns batches in the "rgb" convention into what this file takes."""
+        return inputs if self.convention == "rgb" else [inputs[0].transpose(0, 3, 1, 2) / 127.5 - 1]
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes | None, source: Path) -> "ModelInfo":
+        if text is None:
+            raise InputError(f"{source}: has no tfface metadata; make the file with `tfface export`")
+        try:
+            fields = json.loads(text)
+            check_version(source, fields["format_version"], FORMAT_VERSION)
+            return cls(**fields)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{source}: its tfface metadata is damaged ({error})") from error

@@ -1,0 +1,54 @@
+"""Starts TensorFlow without its start-up noise."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from tfface.core.errors import InputError, MissingExtraError
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Holds back all output, that of C++ too, and shows it only if the block crashes."""
+    with tempfile.TemporaryFile() as held:
+        sys.stdout.flush()
+        originals = {stream: os.dup(stream) for stream in (1, 2)}
+        for stream in originals:
+            os.dup2(held.fileno(), stream)
+        crashed = True
+        try:
+            yield
+            crashed = False
+        except (InputError, MissingExtraError):
+            crashed = False
+            raise
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            for stream, original in originals.items():
+                os.dup2(original, stream)
+                os.close(original)
+            if crashed:
+                held.seek(0)
+                sys.stderr.write(held.read().decode(errors="replace"))
+
+
+def start_tensorflow() -> None:
+    """Call before importing anything that imports Keras. TF_CPP_MIN_LOG_LEVEL=0 brings the logs back."""
+    if "tensorflow" in sys.modules:
+        return
+    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
+    # Off by default on some CPUs, where backward convolutions are then several times slower.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Otherwise TensorFlow takes all GPU memory, and leaves TensorRT none.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with contextlib.nullcontext() if verbose else silenced():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if not verbose:
+        tf.get_logger().setLevel(logging.ERROR)

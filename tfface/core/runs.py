@@ -1,0 +1,173 @@
+"""A RUN: the folder that one training writes. Reading one needs no TensorFlow."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfface.core.errors import InputError
+from tfface.core.files import atomic, check_version, read_lines, write_json
+from tfface.core.metadata import ModelInfo
+from tfface.core.options import Options
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+def _as_flag(name: str, value: object) -> str:
+    return f"--{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunPlan:
+    """Everything that decides a run's model: the method, its options, and fingerprints of its data."""
+
+    kind: str
+    options: tuple[Options, ...]
+    data: dict[str, str | None]
+    #: Where the faces are now. An export looks there for images to check itself on.
+    folders: tuple[Path, ...]
+    #: Options that have no effect on this run, and so may change when it resumes.
+    idle: tuple[str, ...] = ()
+
+    def _values(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+        return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
+
+    def settings(self) -> dict[str, Any]:
+        options = {field.name: value for field, value in self._values() if field.metadata["shapes_model"]}
+        # Through JSON, so that tuples compare equal to the lists that were stored.
+        return json.loads(json.dumps({"kind": self.kind, **options, **self.data}))
+
+    def defaults(self) -> dict[str, Any]:
+        return json.loads(json.dumps({field.name: field.default for field, _ in self._values()}))
+
+    def flagfile(self) -> str:
+        return "".join(_as_flag(field.name, value) + "\n" for field, value in self._values())
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoint.npz"
+        self.logs = path / "logs"
+        self.sample_grids = path / "sheets"
+        self.model = path / "model.keras"
+        self.flagfile = path / "flags.cfg"
+        self._settings = path / "run.json"
+        # Written last, so it marks the run as finished.
+        self._info = path / "model.json"
+
+    @property
+    def is_started(self) -> bool:
+        return self._settings.exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._info.exists()
+
+    def info(self) -> ModelInfo:
+        if self.is_finished:
+            return ModelInfo.from_json(self._info.read_bytes(), self._info)
+        if self.is_started:
+            raise InputError(f"{self.path}: has not finished training; run its command again to resume")
+        inside = [str(found.parent) for found in sorted(self.path.glob(f"*/{self._info.name}"))]
+        hint = f"; did you mean {' or '.join(inside)}?" if inside else ""
+        raise InputError(f"{self.path}: {'is not a tfface run' if self.path.exists() else 'no such run'}{hint}")
+
+    def finish(self, info: ModelInfo) -> None:
+        with atomic(self._info) as draft:
+            draft.write_text(info.to_json() + "\n", encoding="utf-8")
+
+    def _stored(self) -> tuple[dict[str, Any], list[Path]]:
+        try:
+            stored = json.loads(self._settings.read_bytes())
+            check_version(self._settings, stored["format_version"], FORMAT_VERSION)
+            return {**stored["settings"]}, [Path(folder) for folder in stored["folders"]]
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{self._settings}: is damaged ({error})") from error
+
+    def settings(self) -> dict[str, Any]:
+        return self._stored()[0]
+
+    def backbone(self) -> str:
+        """The name of a finished embedder's network, as --backbone takes it."""
+        self.info().expect("embedder", self.path)
+        try:
+            with zipfile.ZipFile(self.model) as archive:
+                stored = json.loads(archive.read("config.json"))
+            names = {
+                "EdgeNet": "edge",
+                "MobileFaceNet": "mbf" if stored["config"].get("wide") else "mobilefacenet",
+                "IResNet": f"iresnet{stored['config'].get('depth')}",
+            }
+            return names[stored["class_name"]]
+        except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.model}: is damaged, or not a tfface model ({error})") from error
+
+    def data_folders(self) -> list[Path]:
+        """The folders or manifests that the run trained on, of those that are still there."""
+        return [folder for folder in self._stored()[1] if folder.exists()]
+
+    def check(self, plan: RunPlan) -> None:
+        """Raises unless the folder is new, or holds this run. What `plan` leaves out is not compared."""
+        if not self.is_started:
+            if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
+                raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
+            return
+        settings = plan.defaults() | self.settings()
+        if settings.get("kind") != plan.kind:
+            raise InputError(f"{self.path}: holds a run of the {settings.get('kind')}; choose another --out")
+        changes = [
+            f"{name} was {settings.get(name)} and is now {value}"
+            for name, value in plan.settings().items()
+            if settings.get(name) != value and name not in plan.idle
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path}: holds another run: {'; '.join(changes)}. "
+                "Repeat its command to resume it, or choose another --out"
+            )
+
+    @contextlib.contextmanager
+    def claim(self, plan: RunPlan, *unreadable: dict[str, str]) -> Iterator[None]:
+        """Starts or resumes the run, and keeps other processes out of the folder meanwhile.
+
+        However the block ends, the messages that `unreadable` holds by then are recorded.
+        """
+        import filelock
+
+        self.check(plan)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise InputError(f"{self.path}: another process is training in this folder") from error
+        with held:
+            # Another process may have trained here since the first look.
+            self.check(plan)
+            if self.is_finished:
+                raise InputError(f"{self.path}: another process has just finished this run")
+            for leftover in self.path.glob(".*.draft.*"):
+                leftover.unlink()
+            folders = [str(folder.resolve()) for folder in plan.folders]
+            write_json(
+                self._settings, {"format_version": FORMAT_VERSION, "settings": plan.settings(), "folders": folders}
+            )
+            self.flagfile.write_text(plan.flagfile(), encoding="utf-8")
+            try:
+                yield
+            finally:
+                self._record_unreadable([fault for faults in unreadable for fault in list(faults.values())])
+
+    def _record_unreadable(self, faults: list[str]) -> None:
+        """Adds to the list of skipped images, which outlives a resume, and says how long it is."""
+        listing = self.path / "unreadable.txt"
+        earlier = [line for _, line in read_lines(listing)] if listing.exists() else []
+        if lines := sorted({*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}):
+            listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            log.warning("Skipped %d unusable image(s), listed in %s", len(lines), listing)

@@ -1,0 +1,1 @@
+"""Training batches, as pure functions of (seed, step, part)."""

@@ -1,0 +1,1 @@
+"""Folders of aligned crops that follow folders of photos."""

@@ -1,0 +1,121 @@
+"""Keeps a folder of aligned crops in step with a folder of photos."""
+
+import hashlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfface.core.errors import InputError, first_few
+from tfface.core.files import atomic
+from tfface.core.folders import list_images
+from tfface.core.images import encode_image
+from tfface.data.crops.manifest import FOLDER, Manifest, Stamp, open_manifest
+from tfface.runtime.aligner import Aligner, NoFaceError, Which
+
+log = logging.getLogger(__name__)
+
+NO_FACE_LIST = f"{FOLDER}/no_face.txt"
+UNREADABLE_LIST = f"{FOLDER}/unreadable.txt"
+# File systems take 255 bytes, and further faces add to the name.
+_LONGEST_NAME = 240
+
+
+@dataclass
+class Outcome:
+    """The state of the whole folder, with what earlier runs did. Names are relative to the photos' folder."""
+
+    photos: int
+    crops: int = 0
+    #: How many photos an earlier run had finished.
+    kept: int = 0
+    no_face: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    def count(self, photo: str, crops: int) -> None:
+        self.crops += crops
+        if not crops:
+            self.no_face.append(photo)
+
+
+def _crop_names(photo: str, photos: Collection[str]) -> Iterator[str]:
+    """The main face takes the photo's own name, so that whatever lists the photos also lists their crops."""
+    yield photo
+    folder, slash, file = photo.rpartition("/")
+    if len(os.fsencode(file)) > _LONGEST_NAME:
+        file = f"{file[:40]}~{hashlib.sha256(os.fsencode(file)).hexdigest()[:16]}"
+    further = (f"{folder}{slash}{file}.face{number}{os.path.splitext(photo)[1]}" for number in itertools.count(2))
+    yield from (name for name in further if name not in photos)
+
+
+def _stamp(path: str, settings: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:  # reading it names the fault
+        return Stamp(-1, -1, settings)
+    return Stamp(status.st_size, status.st_mtime_ns, settings)
+
+
+def _keep_finished(manifest: Manifest, images: Path, out: Path, stamps: dict[str, Stamp]) -> dict[str, int]:
+    """Deletes every crop that is out of date. Returns how many crops each finished photo has."""
+    recorded = manifest.photos()
+    if manifest.source != images.resolve():
+        # The folder may have moved. Any other folder's crops could be all that is left of its photos.
+        if any(name not in stamps or stamps[name].size != stamp.size for name, stamp in recorded.items()):
+            raise InputError(f"{out}: holds the crops of another folder, {manifest.source}; choose another --out")
+        manifest.source = images.resolve()
+    gone = [name for name in recorded if name not in stamps]
+    if 2 * len(gone) > len(recorded):  # as when another card is mounted in the same place
+        raise InputError(
+            f"{out}: most of its crops are of photos that are no longer in {images} ({first_few(gone)}); "
+            "choose another --out, or delete this one to start over"
+        )
+    if gone:
+        log.warning("Deleting the crops of photos that are no longer in %s: %s", images, first_few(gone))
+    finished = {}
+    for name, stamp in recorded.items():
+        crops = manifest.crop_names(name) if stamps.get(name) == stamp else None
+        # A new photo may have the name that a further face took.
+        if crops is None or any(crop != name and crop in stamps for crop in crops):
+            manifest.remove(name)
+        else:
+            finished[name] = len(crops)
+    return finished
+
+
+def _write_list(path: Path, names: list[str]) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
+
+
+def update_crops(
+    aligner: Aligner, images: Path, out: Path, which: Which, progress: Callable[[list[str]], Iterator[str]] = iter
+) -> Outcome:
+    """Aligns the photos that `out` lacks, and drops the crops of those that changed or are gone."""
+    settings = aligner.settings(which)
+    stamps = {name: _stamp(os.path.join(images, name), settings) for name in list_images(images)}
+    with open_manifest(out) as manifest:
+        finished = _keep_finished(manifest, images, out, stamps)
+        outcome = Outcome(len(stamps), kept=len(finished))
+        for name, count in finished.items():
+            outcome.count(name, count)
+
+        names = [name for name in stamps if name not in finished]
+        results = aligner.stream_faces((os.path.join(images, name) for name in names), which)
+        for name, result in zip(progress(names), results, strict=True):
+            if isinstance(result, InputError) and not isinstance(result, NoFaceError):
+                # Left out of the manifest, so that the next run tries it again.
+                log.warning("Skipping %s", result)
+                outcome.unreadable.append(name)
+                continue
+            faces = [] if isinstance(result, InputError) else result
+            files = (encode_image(face.pixels, os.path.splitext(name)[1]) for face in faces)
+            manifest.add(name, stamps[name], dict(zip(_crop_names(name, stamps), files, strict=False)))
+            outcome.count(name, len(faces))
+
+        outcome.no_face.sort()
+        _write_list(out / NO_FACE_LIST, outcome.no_face)
+        _write_list(out / UNREADABLE_LIST, outcome.unreadable)
+    return outcome

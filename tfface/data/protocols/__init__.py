@@ -1,0 +1,1 @@
+"""What to score: pairs, galleries and IJB."""

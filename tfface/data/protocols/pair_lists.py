@@ -1,0 +1,163 @@
+"""Reads the pair protocols that name their images: LFW's, CFP's, and a plain table."""
+
+import logging
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tfface.core.errors import InputError
+from tfface.core.files import read_lines
+from tfface.core.folders import identity_of
+from tfface.core.images import IMAGE_SUFFIXES
+from tfface.data.tables import SEPARATORS, read_table, split_line
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FOLDS = 10
+#: CFP's images are PERSON/frontal/NUMBER or PERSON/profile/NUMBER.
+CFP_DEPTH = 3
+
+_COLUMNS = ("path1", "path2", "same")
+_VERDICTS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
+_NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?![^\s\"{SEPARATORS}])", re.IGNORECASE)
+_OPENING_LINES = 20
+
+
+@dataclass(frozen=True)
+class PairList:
+    """`names` has two entries for each of `same`. Only a table's have suffixes, and only it has no `person_of`."""
+
+    protocol: Literal["lfw", "cfp", "table"]
+    names: list[str]
+    same: list[bool]
+    folds: int = DEFAULT_FOLDS
+    person_of: dict[str, str] = field(default_factory=dict)
+
+
+def _rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
+    for number, line in lines:
+        # LFW uses tabs; editors turn them into spaces, and spreadsheets into commas or semicolons.
+        cells = split_line(path, number, line, next((mark for mark in SEPARATORS if mark in line), " "))
+        if fields := [cell for cell in cells if cell]:
+            yield number, fields
+
+
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
+def _unexpected(path: Path, number: int, expected: str, fields: list[str]) -> InputError:
+    return InputError(f"{path}, line {number}: expected {expected}; got {' '.join(fields)[:80]!r}")
+
+
+def _lfw_faces(path: Path, number: int, fields: list[str]) -> list[tuple[str, int]]:
+    faces = [*fields[:2], fields[0], fields[2]] if len(fields) == 3 else fields
+    if len(faces) != 4 or not (_is_count(faces[1]) and _is_count(faces[3])):
+        raise _unexpected(path, number, "'name i j' or 'name i name j'", fields)
+    return [(unicodedata.normalize("NFC", faces[at]), int(faces[at + 1])) for at in (0, 2)]
+
+
+def _read_lfw(path: Path, rows: list[tuple[int, list[str]]]) -> PairList:
+    folds, promised = DEFAULT_FOLDS, None
+    if rows and len(rows[0][1]) <= 2 and all(map(_is_count, rows[0][1])):
+        *declared, each_kind = map(int, rows.pop(0)[1])
+        promised = 2 * each_kind * (declared[0] if declared else 1)
+        folds = declared[0] if declared and declared[0] > 1 else DEFAULT_FOLDS
+    faces = [face for number, fields in rows for face in _lfw_faces(path, number, fields)]
+    if promised not in (None, len(rows)):
+        raise InputError(f"{path}: its header promises {promised:,} pairs, but it has {len(rows):,}")
+    names = [f"{person}/{person}_{number:04d}" for person, number in faces]
+    people = [person for person, _ in faces]
+    same = [first == second for first, second in zip(people[::2], people[1::2], strict=True)]
+    return PairList("lfw", names, same, folds, dict(zip(names, people, strict=True)))
+
+
+def _cfp_images(path: Path) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for number, fields in _rows(path, read_lines(path)):
+        parts = posixpath.splitext(fields[-1].replace("\\", "/"))[0].split("/")
+        if len(fields) != 2 or not _is_count(fields[0]) or len(parts) < CFP_DEPTH:
+            raise _unexpected(path, number, "a number and a path, as in '1 ../Data/Images/001/frontal/01.jpg'", fields)
+        name = "/".join(parts[-CFP_DEPTH:])
+        if names.setdefault(int(fields[0]), name) != name:
+            raise InputError(f"{path}, line {number}: gives the number {fields[0]} to a second image")
+    return names
+
+
+def _cfp_pairs(path: Path, sides: list[dict[int, str]], same: bool) -> Iterator[list[str]]:
+    for number, fields in _rows(path, read_lines(path)):
+        if len(fields) != 2 or not all(map(_is_count, fields)):
+            raise _unexpected(path, number, "'i,j'", fields)
+        pair = [side.get(int(text), "") for side, text in zip(sides, fields, strict=True)]
+        if not all(pair):
+            raise InputError(f"{path}, line {number}: names image {fields[pair.index('')]}, which its Pair_list lacks")
+        if (identity_of(pair[0]) == identity_of(pair[1])) != same:
+            raise InputError(
+                f"{path}, line {number}: {' and '.join(pair)} are {'two people' if same else 'one person'}"
+            )
+        yield pair
+
+
+def _read_cfp(split: Path) -> PairList:
+    poses = split.resolve().name.upper()
+    folds = sorted(folder for folder in split.iterdir() if folder.name.isdecimal())
+    if poses not in ("FF", "FP") or len(folds) < 2:
+        raise InputError(
+            f"{split}: a folder of pairs must be CFP's Protocol/Split/FF or Protocol/Split/FP, with its numbered folds"
+        )
+    sides = [_cfp_images(split.resolve().parent.parent / f"Pair_list_{pose}.txt") for pose in poses]
+    names: list[str] = []
+    same: list[bool] = []
+    for done, fold in enumerate(folds):
+        before = len(same)
+        for file, verdict in (("same.txt", True), ("diff.txt", False)):
+            for pair in _cfp_pairs(fold / file, sides, verdict):
+                names += pair
+                same.append(verdict)
+        if done * (len(same) - before) != before:
+            raise InputError(f"{fold}: has {len(same) - before:,} pairs, and {folds[0]} has {before // done:,}")
+    if len(folds) != DEFAULT_FOLDS:
+        log.warning("%s: has %d folds, and CFP has %d", split, len(folds), DEFAULT_FOLDS)
+    return PairList("cfp", names, same, len(folds), {name: identity_of(name) for name in names})
+
+
+def _mixed_order(path: Path, same: np.ndarray) -> np.ndarray:
+    """The file's order, unless a fold would then lack one kind of pair, as in a list sorted by verdict."""
+    if all(fold.any() and not fold.all() for fold in np.array_split(same, DEFAULT_FOLDS)):
+        return np.arange(len(same))
+    log.info("%s: dealing both kinds of pair evenly among the folds", path)
+    progress = np.empty(len(same))
+    for kind in (same, ~same):
+        progress[kind] = np.linspace(0, 1, kind.sum(), endpoint=False)
+    return np.argsort(progress, kind="stable")
+
+
+def _read_table(path: Path, rows: Iterator[tuple[int, list[str]]]) -> PairList:
+    pairs, same = [], []
+    for number, fields in rows:
+        if len(fields) != len(_COLUMNS) or fields[2].lower() not in _VERDICTS:
+            raise _unexpected(path, number, "two paths, then 1 for one person or 0 for two", fields)
+        pairs.append([posixpath.normpath(name.replace("\\", "/")) for name in fields[:2]])
+        same.append(_VERDICTS[fields[2].lower()])
+    order = _mixed_order(path, np.array(same, bool)).tolist()
+    return PairList("table", [name for row in order for name in pairs[row]], [same[row] for row in order])
+
+
+def read_pair_list(path: Path) -> PairList:
+    """A folder is CFP's. A file is a table if it names image files, and otherwise LFW's."""
+    if path.is_dir():
+        return _read_cfp(path)
+    lines = read_lines(path)
+    opening = lines[:_OPENING_LINES]
+    if not any(_NAMES_AN_IMAGE.search(line) or _COLUMNS[0] in line.lower() for _, line in opening):
+        return _read_lfw(path, list(_rows(path, lines)))
+    if len(_NAMES_AN_IMAGE.findall(" ".join(next(_rows(path, lines))[1]))) > 1:
+        return _read_table(path, _rows(path, lines))
+    table = read_table(path, _COLUMNS)
+    return _read_table(path, ((number, [cells[name] for name in _COLUMNS]) for number, cells in table))

@@ -1,0 +1,150 @@
+"""Pairs of faces to verify, from any protocol."""
+
+import collections
+import dataclasses
+import hashlib
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfface.core.errors import InputError, first_few
+from tfface.core.folders import check_folder, list_images
+from tfface.core.images import Encoded
+from tfface.core.vectors import normalise
+from tfface.data.crops.manifest import FOLDER
+from tfface.data.protocols.pair_bins import read_bin
+from tfface.data.protocols.pair_lists import CFP_DEPTH, DEFAULT_FOLDS, PairList, read_pair_list
+from tfface.data.sources.faces import digest_files
+from tfface.evaluation.verification import pair_cosines
+
+_MOST_IMAGES_TO_CROSS = 5000
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """`indices` is (pairs, 2), into `images` and `people`. The folds are contiguous runs of pairs.
+
+    Where a protocol names nobody, `people` is empty, and `verdicts` says which pairs are of one person.
+    """
+
+    images: Sequence[str | Encoded]
+    people: list[str]
+    indices: np.ndarray
+    folds: int
+    verdicts: np.ndarray | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """A number for each of `people`."""
+        return np.unique(self.people, return_inverse=True)[1]
+
+    @property
+    def same(self) -> np.ndarray:
+        if self.verdicts is not None:
+            return self.verdicts
+        first, second = self.labels[self.indices.T]
+        return first == second
+
+    def impostor_cosines(self, embeddings: np.ndarray) -> np.ndarray:
+        """Of any two images of different people or, where the people are unknown, of the listed impostor pairs."""
+        if self.people:
+            stride = -(-len(self.people) // _MOST_IMAGES_TO_CROSS)
+            units, labels = normalise(embeddings[::stride]), self.labels[::stride]
+            return (units @ units.T)[np.triu(labels[:, None] != labels)]
+        return pair_cosines(normalise(embeddings), self.indices[~self.same])
+
+    def fingerprint(self) -> str:
+        names = self.people or [hashlib.sha256(np.c_[self.indices, self.same].astype("<i8").tobytes()).hexdigest()]
+        return f"{len(self.indices):,} pairs ({digest_files(names, self.images)})"
+
+
+def _checked(path: Path, pairs: Pairs) -> Pairs:
+    if pairs.same.all() or not pairs.same.any():
+        raise InputError(f"{path}: needs pairs of one person, and pairs of two people")
+    return dataclasses.replace(pairs, folds=min(pairs.folds, len(pairs.indices)))
+
+
+def _assemble(path: Path, listed: PairList, found: dict[str, str]) -> Pairs:
+    """`found` maps each distinct name to its image."""
+    index_of = {name: index for index, name in enumerate(found)}
+    indices = np.array([index_of[name] for name in listed.names], int).reshape(-1, 2)
+    people = [listed.person_of[name] for name in found] if listed.person_of else []
+    return _checked(path, Pairs(list(found.values()), people, indices, listed.folds, np.array(listed.same, bool)))
+
+
+def _missing(path: Path, names: list[str], source: object) -> InputError:
+    message = f"{path}: names images that are not in {source}: {first_few(names)}"
+    if isinstance(source, Path) and (source / FOLDER).is_dir():
+        message += ". `tfface align` skips a photo with no face: remove its pairs, or score the photos with --align"
+    return InputError(message)
+
+
+def _locate(path: Path, listed: PairList, available: Sequence[str], source: object) -> dict[str, str]:
+    """Finds each name among `available`. LFW's and CFP's may have any suffix, and CFP's lie at any depth."""
+    images_of = collections.defaultdict(list)
+    for image in available:
+        name = image if listed.protocol == "table" else os.path.splitext(image)[0]
+        if listed.protocol == "cfp":
+            name = "/".join(name.split("/")[-CFP_DEPTH:])
+        images_of[unicodedata.normalize("NFC", name)].append(image)
+    matches = {name: images_of[unicodedata.normalize("NFC", name)] for name in dict.fromkeys(listed.names)}
+    if missing := [name for name, images in matches.items() if not images]:
+        raise _missing(path, missing, source)
+    if twins := next((images for images in matches.values() if len(images) > 1), None):
+        raise InputError(f"{path}: names images that {source} has more than once: {first_few(twins)}")
+    return {name: images[0] for name, images in matches.items()}
+
+
+def _files_of_table(path: Path, listed: PairList, folder: Path) -> dict[str, str]:
+    """A table's paths may lead anywhere, so the folder is not listed. macOS stores accents decomposed."""
+    check_folder(folder)
+    found = {}
+    for name in dict.fromkeys(listed.names):
+        spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        found[name] = next((text for text in spellings if os.path.isfile(os.path.join(folder, text))), "")
+    if missing := [name for name, image in found.items() if not image]:
+        raise _missing(path, missing, folder)
+    return found
+
+
+def _check_used(path: Path, names: Iterable[str], images: Path) -> None:
+    """Absolute paths pass --images by, so photos would be scored in the place of their crops."""
+    if all(os.path.isabs(name) and not any(map(images.samefile, Path(name).parents)) for name in names):
+        raise InputError(f"{path}: its paths are all absolute, and none is in {images}; make them relative to it")
+
+
+def is_bin(path: Path) -> bool:
+    return path.suffix.lower() == ".bin"
+
+
+def read_pairs(path: Path, available: Sequence[str], source: object) -> Pairs:
+    """Reads a protocol that names its images. The result's `images` are those of `available`, which `source` has."""
+    if is_bin(path):
+        raise InputError(f"{path}: its images have no names to find in {source}; score it with --model")
+    listed = read_pair_list(path)
+    return _assemble(path, listed, _locate(path, listed, available, source))
+
+
+def load_pairs(path: Path, images: Path | None = None) -> Pairs:
+    """Reads any protocol, with `images` that can be opened. A .bin needs no folder; a table's default is its own."""
+    if is_bin(path):
+        if images:
+            raise InputError(f"{path}: holds its own images; leave out --images")
+        encoded, indices, same = read_bin(path)
+        return _checked(path, Pairs(encoded, [], np.reshape(indices, (-1, 2)), DEFAULT_FOLDS, np.array(same, bool)))
+
+    listed = read_pair_list(path)
+    folder = images or path.parent
+    if listed.protocol == "table":
+        found = _files_of_table(path, listed, folder)
+        if images and found:
+            _check_used(path, found.values(), images)
+    elif images:
+        found = _locate(path, listed, list_images(folder), folder)
+    else:
+        raise InputError(f"{path}: needs --images, the folder of the faces that it names")
+    return _assemble(path, listed, {name: os.path.join(folder, image) for name, image in found.items()})

@@ -1,0 +1,1 @@
+"""Faces to train on: folders, lists, RecordIO and multi-view sets."""

@@ -1,0 +1,134 @@
+"""Multi-view sets: a manifest, or the folders of CompCars or Multi-PIE."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tfface.core.errors import InputError, first_few
+from tfface.core.files import read_lines
+from tfface.core.folders import check_folder, list_images
+from tfface.core.images import Box
+from tfface.core.view_names import as_number, view_name
+from tfface.data.sources.faces import FaceSet
+from tfface.data.sources.files import Files
+from tfface.data.tables import read_table
+
+MAX_VIEWS = 1000
+TEST_SHARE = 0.2
+
+_COMPCARS_VIEWS = {1: "front", 2: "rear", 3: "side", 4: "front-side", 5: "rear-side"}
+_MULTIPIE_YAWS = dict(
+    zip(("090", "080", "130", "140", "051", "050", "041", "190", "200"), range(-60, 61, 15), strict=True)
+)
+_MULTIPIE_NAME = re.compile(r"(\d{3})_\d\d_\d\d_(\d{3})_\d\d\.\w+")
+# DR-GAN's split.
+_LAST_MULTIPIE_TRAINING_SUBJECT = 200
+
+
+class Picture(NamedTuple):
+    name: str
+    identity: str
+    view: str
+    is_test: bool | None = None
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
+class ViewSet:
+    """Images with their identities, and each one's index into `view_names`."""
+
+    images: FaceSet
+    views: np.ndarray
+    view_names: tuple[str, ...]
+
+    def subset(self, indices: Sequence[int]) -> "ViewSet":
+        return ViewSet(self.images.subset(indices), self.views[list(indices)], self.view_names)
+
+    def read_all(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The (pixels, identities, views) of the images that can be read."""
+        loaded = {i: pixels for i in range(len(self.views)) if (pixels := self.images.try_read(i)) is not None}
+        return np.array(list(loaded.values())), self.images.labels[list(loaded)], self.views[list(loaded)]
+
+
+def _read_manifest(path: Path) -> Iterator[Picture]:
+    for number, cells in read_table(path, ("path", "identity", "view"), ("split",)):
+        split = cells["split"].lower() if "split" in cells else None
+        if split not in (None, "train", "test"):
+            raise InputError(f"{path}, line {number}: split must be train or test; got {cells['split']!r}")
+        name, identity = cells["path"].replace("\\", "/"), unicodedata.normalize("NFKC", cells["identity"])
+        if not (path.parent / name).is_file():
+            raise InputError(f"{path}, line {number}: no such image: {name}")
+        yield Picture(name, identity, view_name(cells["view"]), None if split is None else split == "test")
+
+
+def _read_compcars(root: Path) -> Iterator[Picture]:
+    for name in list_images(root / "image"):
+        label = (root / "label" / name).with_suffix(".txt")
+        try:
+            view, _, left, top, right, bottom = map(int, " ".join(line for _, line in read_lines(label)).split()[:6])
+            identity = "/".join(name.split("/")[:-2])
+            if view != -1:
+                yield Picture(f"image/{name}", identity, _COMPCARS_VIEWS[view], box=(left - 1, top - 1, right, bottom))
+        except (ValueError, KeyError) as error:
+            raise InputError(f"{label}: expected a view from 1 to 5 or -1, a count, and x1 y1 x2 y2") from error
+
+
+def _read_multipie(root: Path) -> Iterator[Picture]:
+    for name in list_images(root):
+        match = _MULTIPIE_NAME.fullmatch(name.rpartition("/")[2])
+        if match and match[2] in _MULTIPIE_YAWS:
+            yield Picture(
+                name, match[1], str(_MULTIPIE_YAWS[match[2]]), int(match[1]) > _LAST_MULTIPIE_TRAINING_SUBJECT
+            )
+
+
+def _pictures(path: Path) -> tuple[Path, list[Picture]]:
+    """Returns the folder that the names are relative to, and the pictures."""
+    manifest = path if path.is_file() else path / "manifest.csv"
+    if manifest.is_file():
+        return manifest.parent, list(_read_manifest(manifest))
+    check_folder(path)
+    if (path / "image").is_dir() and (path / "label").is_dir():
+        return path, list(_read_compcars(path))
+    if pictures := list(_read_multipie(path)):
+        return path, pictures
+    raise InputError(f"{path}: has no manifest.csv, and is laid out as neither CompCars nor Multi-PIE")
+
+
+def _test_identities(path: Path, pictures: list[Picture]) -> set[str]:
+    marked = [{picture.identity for picture in pictures if picture.is_test is side} for side in (None, False, True)]
+    unmarked, training, test = marked
+    if both := sorted(training & test):
+        raise InputError(f"{path}: test identities must be unseen, but these are in both splits: {first_few(both)}")
+    count = max(round(TEST_SHARE * len(unmarked)), 2) if len(unmarked) >= 4 else 0
+    return test | set(np.random.default_rng(0).permutation(sorted(unmarked))[:count])
+
+
+def load_views(path: Path, size: int) -> tuple[ViewSet, ViewSet]:
+    """Returns (training, test), which share no identity. Data without a split gives a fifth to the test."""
+    root, pictures = _pictures(path)
+    view_names = tuple(sorted({picture.view for picture in pictures}, key=lambda view: (as_number(view) or 0, view)))
+    if not 2 <= len(view_names) <= MAX_VIEWS:
+        raise InputError(f"{path}: needs from 2 to {MAX_VIEWS} different views; has {len(view_names)}")
+    words = [view for view in view_names if as_number(view) is None]
+    if 0 < len(words) < len(view_names):
+        raise InputError(f"{path}: views must be all numbers or all words; these are no numbers: {first_few(words)}")
+    files = Files(
+        root,
+        [picture.name for picture in pictures],
+        [f"{picture.name} {picture.identity} {picture.view}" for picture in pictures],
+        [picture.identity for picture in pictures],
+        [picture.box for picture in pictures],
+    )
+    images = FaceSet([path], [files], size)
+    images.check()
+    index_of = {view: index for index, view in enumerate(view_names)}
+    everything = ViewSet(images, np.array([index_of[picture.view] for picture in pictures], np.int32), view_names)
+    held_out = _test_identities(path, pictures)
+    is_test = np.array([picture.identity in held_out for picture in pictures])
+    return everything.subset(np.flatnonzero(~is_test).tolist()), everything.subset(np.flatnonzero(is_test).tolist())

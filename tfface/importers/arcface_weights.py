@@ -1,0 +1,68 @@
+"""Finds an arcface_torch backbone among a file's tensors. This loads no TensorFlow."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfface.core.errors import InputError, first_few
+from tfface.importers.state_dicts import read_tensors
+
+log = logging.getLogger(__name__)
+
+SUPPORTED = "tfface imports arcface_torch's r18, r34, r50, r100 and mbf"
+
+# For each family: a tensor that only it has, and the modules at its top level.
+_FAMILIES = {
+    "iresnet": (
+        "layer1.0.prelu.weight",
+        {"conv1", "bn1", "prelu", "layer1", "layer2", "layer3", "layer4", "bn2", "fc", "features"},
+    ),
+    "mbf": ("conv_sep.layers.0.weight", {"layers", "conv_sep", "features"}),
+}
+
+
+@dataclass(frozen=True)
+class BackboneWeights:
+    path: Path
+    #: "iresnet" or "mbf".
+    family: str
+    #: What stands before the backbone's own names in the file, such as "module.".
+    prefix: str
+    tensors: dict[str, np.ndarray]
+
+
+def _find(path: Path, names: list[str], part: str) -> tuple[str, str]:
+    """The (prefix, family) of the one backbone under `part`."""
+    found = {
+        name.removesuffix(marker): family
+        for name in names
+        for family, (marker, _) in _FAMILIES.items()
+        if f".{name}".endswith(f".{marker}")
+    }
+    if not found:
+        held = f"its tensors are {first_few([name[:60] for name in names])}" if names else "it has no named tensors"
+        raise InputError(f"{path}: holds no known backbone; {held}. {SUPPORTED}")
+    chosen = [prefix for prefix in found if not part or (prefix or ".").startswith(part.removesuffix(".") + ".")]
+    if len(chosen) != 1:
+        choices = first_few([f"--part={prefix.removesuffix('.') or '.'}" for prefix in found], 6)
+        raise InputError(f"{path}: holds {len(chosen)} backbones{f' under {part}' * bool(part)}; choose from {choices}")
+    return chosen[0], found[chosen[0]]
+
+
+def read_backbone(path: Path, part: str = "") -> BackboneWeights:
+    """`part` chooses among several backbones, by the start of their tensors' names."""
+    prefix = family = ""
+
+    def choose(names: list[str]) -> list[str]:
+        nonlocal prefix, family
+        prefix, family = _find(path, names, part)
+        names = [name for name in names if name.startswith(prefix) and not name.endswith(".num_batches_tracked")]
+        own = [name for name in names if name.removeprefix(prefix).partition(".")[0] in _FAMILIES[family][1]]
+        if others := sorted({*names} - {*own}):
+            log.warning("%s: ignoring tensors that arcface_torch's backbone lacks: %s", path, first_few(others))
+        return own
+
+    tensors = read_tensors(path, choose)
+    return BackboneWeights(path, family, prefix, {name.removeprefix(prefix): tensors[name] for name in tensors})
