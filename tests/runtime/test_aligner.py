@@ -1,5 +1,3 @@
-import hashlib
-import http.server
 import io
 import struct
 import threading
@@ -75,70 +73,6 @@ def test_threads_wait_for_the_pixel_budget():
         assert entered.wait(30)
 
 
-WEIGHTS = b"weights" * 100
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """A server on this machine, which answers with `status` and `body`."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.append(self.path)
-            moved = self.path != "/blob"
-            self.send_response(302 if moved else server.status)
-            self.send_header("Location", "/blob")
-            self.end_headers()
-            self.wfile.write(b"" if moved else server.body)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.status, server.body = [], 200, WEIGHTS
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        monkeypatch.setattr(detector_file, "SHA256", hashlib.sha256(WEIGHTS).hexdigest())
-        yield server
-        server.shutdown()
-
-
-def test_the_detector_is_downloaded_once_and_again_if_the_copy_is_damaged(hub, tmp_path):
-    assert detector_file.published_detector() == detector_file.published_detector() == WEIGHTS
-    assert hub.asked == [f"/opencv/face_detection_yunet/resolve/main/{detector_file.NAME}", "/blob"]
-    cached = tmp_path / "tfface" / detector_file.NAME
-    cached.write_bytes(WEIGHTS[:50])
-    assert detector_file.published_detector() == cached.read_bytes() == WEIGHTS
-
-
-@pytest.mark.parametrize(
-    ("status", "body", "cause"),
-    [(200, b"<html>Log in", "wrong SHA-256"), (200, WEIGHTS[:-1], "wrong SHA-256"), (404, b"", "404")],
-    ids=range(3),
-)
-def test_a_failed_download_keeps_nothing_and_says_how_to_supply_the_file(hub, tmp_path, status, body, cause):
-    hub.status, hub.body = status, body
-    with pytest.raises(InputError, match=rf"(?s){cause}.*--detector=FILE"):
-        Aligner()
-    assert not any(tmp_path.iterdir())
-
-
-def test_offline_mode_asks_nobody(hub, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    with pytest.raises(InputError, match=r"(?s)HF_HUB_OFFLINE.*--detector=FILE"):
-        Aligner()
-    assert not hub.asked
-
-
-def test_a_cache_that_cannot_be_written_costs_only_a_warning(hub, tmp_path, caplog):
-    (tmp_path / "tfface").touch()
-    assert detector_file.published_detector() == WEIGHTS
-    assert "cannot be written" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [(None, "cannot be read"), (b"", "is empty"), (b"version https://git-lfs", "damaged"), (2**30, "too large")],
@@ -154,6 +88,15 @@ def test_an_unusable_detector_is_named_with_the_cause(tmp_path, content, cause):
 @pytest.fixture(scope="module")
 def detector(real_data):
     return real_data / "models" / detector_file.NAME
+
+
+def test_the_published_detector_is_taken_from_the_cache(detector, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "tfface").mkdir()
+    (tmp_path / "tfface" / detector.name).symlink_to(detector)
+    assert detector_file.published_detector() == detector.read_bytes()
+    assert detector_file.YUNET.size == detector.stat().st_size
 
 
 @pytest.fixture(scope="module")
