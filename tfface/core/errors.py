@@ -13,7 +13,7 @@ class MissingExtraError(ImportError):
 
 
 _EXTRA_MODULES = {
-    "train": ("tensorflow", "keras", "tensorboard", "matplotlib", "filelock", "scipy", "sklearn"),
+    "train": ("tensorflow", "keras", "tensorboard", "matplotlib", "jinja2", "filelock", "scipy", "sklearn"),
     "export": ("tensorflow", "keras", "tf2onnx", "onnx", "onnxruntime"),
     "onnx": ("onnxruntime",),
     "tensorrt": ("cuda",),

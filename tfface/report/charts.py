@@ -1,16 +1,21 @@
-"""The report's charts, as SVG. They hold no names: the page writes captions and legends, as text that wraps."""
+"""Every chart, drawn once. None holds a name: the page adds captions and legends as text, and `save_png` its own."""
 
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from tfface.evaluation.verification import Verification
+from tfface.core.files import atomic
+from tfface.evaluation.identification import Search
+from tfface.evaluation.verification import Scores
 from tfface.report.scorecard import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Chart: TypeAlias = "Axes"
 
 # Mostly Okabe and Ito's colours, which stay apart under colour blindness. The first models and domains share none.
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000", "#8c6d31")
@@ -22,7 +27,7 @@ _MOST_CURVE_POINTS = 300
 _BIN_WIDTH = 0.04
 
 
-def _axes(x_label: str = "", y_label: str = "") -> "Axes":
+def _axes(x_label: str = "", y_label: str = "") -> Chart:
     """Margins are fixed, since fitting them would double the time that a chart takes."""
     from matplotlib.figure import Figure
 
@@ -36,49 +41,66 @@ def _axes(x_label: str = "", y_label: str = "") -> "Axes":
     return axes
 
 
-def _svg(axes: "Axes") -> bytes:
+def to_svg(axes: Chart) -> bytes:
     from matplotlib import rc_context
 
-    figure, file = axes.get_figure(root=True), io.BytesIO()
-    assert figure is not None
+    file = io.BytesIO()
     # The salt and the missing date make the same data give the same bytes.
     with rc_context({"svg.hashsalt": "tfface"}):
-        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        axes.figure.figure.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return file.getvalue()
 
 
-def _rate_against_log(axes: "Axes", left: float, right: float) -> None:
-    """A logarithmic x, and a y from just under the lowest rate drawn."""
-    lowest = min(np.min(line.get_ydata()) for line in axes.lines)
+def save_png(axes: Chart, path: Path, title: str, names: Sequence[str] = ()) -> None:
+    """`names` are for the legend, in the order that the curves or the kinds of point were drawn."""
+    axes.figure.figure.set_size_inches(7, 5)
+    axes.set_title(title, parse_math=False)
+    if names:
+        for text in axes.legend([*axes.lines, *axes.collections], names).get_texts():
+            text.set_parse_math(False)
+    with atomic(path) as draft:
+        axes.figure.figure.savefig(draft, dpi=120, bbox_inches="tight")
+
+
+def _rates(curves: Sequence[tuple[np.ndarray, np.ndarray]], span: tuple[float, float], *labels: str) -> Chart:
+    """Rates as steps along a logarithmic x, on a y from just under the lowest of them."""
+    axes, lowest = _axes(*labels), min(np.min(rates) for _, rates in curves)
+    for curve, colour in zip(curves, MODEL_COLOURS, strict=False):
+        axes.step(*curve, where="post", color=colour)
     margin = 0.03 * max(1 - lowest, 0.05)
-    axes.set(xscale="log", xlim=(left, right), ylim=(min(lowest, 0.95) - margin, 1 + margin))
+    axes.set(xscale="log", xlim=span, ylim=(min(lowest, 0.95) - margin, 1 + margin))
     axes.minorticks_off()
     axes.locator_params(axis="y", nbins=6)
-    axes.yaxis.set_major_formatter(lambda rate, _: percent(rate))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda rate, _: percent(rate))
+    return axes
 
 
-def roc_chart(results: Sequence[Verification]) -> bytes:
-    axes, fewest = _axes("False-accept rate", "True-accept rate"), min(1 / len(results[0].impostor), 0.1)
-    for result, colour in zip(results, MODEL_COLOURS, strict=False):
-        far, tar = result.roc()
+def roc(results: Sequence[Scores]) -> Chart:
+    curves, fewest = [], min(1 / len(results[0].impostor), 0.1)
+    for far, tar in (result.roc() for result in results):
         # The last point before the left edge holds up to it.
         start = np.searchsorted(far, fewest * (1 + 1e-9)) - 1
-        axes.step(np.maximum(far[start:], fewest), tar[start:], where="post", color=colour)
-    _rate_against_log(axes, fewest, 1)
-    axes.xaxis.set_major_formatter(lambda rate, _: percent(rate))
-    return _svg(axes)
+        curves.append((np.maximum(far[start:], fewest), tar[start:]))
+    return _rates(curves, (fewest, 1), "False-accept rate", "True-accept rate")
 
 
-def cmc_chart(curves: Sequence[np.ndarray]) -> bytes:
-    axes = _axes("Rank", "Probes found by that rank")
-    for curve, colour in zip(curves, MODEL_COLOURS, strict=False):
-        axes.step(np.arange(1, len(curve) + 1), curve, where="post", color=colour)
-    _rate_against_log(axes, 1, max(len(curves[0]), 10))
+def cmc(curves: Sequence[np.ndarray]) -> Chart:
+    ranked = [(np.arange(1, len(curve) + 1), curve) for curve in curves]
+    axes = _rates(ranked, (1, max(*map(len, curves), 10)), "Rank", "Probes found by that rank")
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    return _svg(axes)
+    return axes
 
 
-def histogram_chart(domains: Sequence[tuple[np.ndarray, np.ndarray, str]], lowest: float) -> bytes:
+def open_set(searches: Sequence[Search]) -> Chart:
+    curves, fewest = [], min(*(1 / search.non_mated for search in searches), 0.1)
+    for search in searches:
+        fpirs = np.geomspace(1 / search.non_mated, 1, 200)
+        curves.append((fpirs, np.array([search.tpir(fpir) for fpir in fpirs])))
+    return _rates(curves, (fewest, 1), "False-positive identification rate", "True-positive identification rate")
+
+
+def histogram(domains: Sequence[tuple[np.ndarray, np.ndarray, str]], lowest: float) -> Chart:
     """Shi and Jain's Figure 4, from (impostor cosines, genuine cosines, colour). Impostors go up, genuine down."""
     axes, edges = _axes("Cosine", "Share of pairs"), np.linspace(-1, 1, round(2 / _BIN_WIDTH) + 1)
     for impostor, genuine, colour in domains:
@@ -94,26 +116,26 @@ def histogram_chart(domains: Sequence[tuple[np.ndarray, np.ndarray, str]], lowes
     axes.set_xlim(min(lowest, 0) - _BIN_WIDTH, 1)
     axes.locator_params(nbins=7)
     axes.yaxis.set_major_formatter(lambda share, _: percent(round(abs(share), 6)))
-    return _svg(axes)
+    return axes
 
 
-def tsne_chart(domains: Sequence[tuple[np.ndarray, str]]) -> bytes:
-    """Shi and Jain's Figure 3, from (unit embeddings, colour)."""
+def tsne(features: np.ndarray, colours: np.ndarray, crosses: np.ndarray | None = None) -> Chart:
+    """Shi and Jain's Figure 3. Each row is a dot in its colour or, where `crosses` is true, a cross above the dots."""
     from sklearn.manifold import TSNE
 
-    units = np.concatenate([vectors for vectors, _ in domains]).astype(np.float32)
-    colours = np.array([colour for vectors, colour in domains for _ in vectors])
-    tsne = TSNE(perplexity=min(30, (len(units) - 1) / 3), init="random", max_iter=500, random_state=0)
-    # Shuffled, so that no domain lies on top of another.
-    order = np.random.default_rng(0).permutation(len(units))
-    axes, (x, y) = _axes(), tsne.fit_transform(units)[order].T
-    axes.scatter(x, y, s=11, c=colours[order], alpha=0.8, linewidths=0)
+    solver = TSNE(perplexity=min(30, (len(features) - 1) / 3), init="random", max_iter=500, random_state=0)
+    axes, (x, y) = _axes(), solver.fit_transform(features.astype(np.float32)).T
+    # Shuffled, so that no colour lies on top of another.
+    dots = np.random.default_rng(0).permutation(len(x) if crosses is None else np.flatnonzero(~crosses))
+    axes.scatter(x[dots], y[dots], s=11, c=colours[dots], alpha=0.8, linewidths=0)
+    if crosses is not None:
+        axes.scatter(x[crosses], y[crosses], s=60, c=colours[crosses], marker="X", edgecolors="black")
     axes.set_position((0.02, 0.02, 0.96, 0.96))
     axes.set_axis_off()
-    return _svg(axes)
+    return axes
 
 
-def curve_chart(curves: Sequence[tuple[np.ndarray, str]]) -> bytes:
+def training_curves(curves: Sequence[tuple[np.ndarray, str]]) -> Chart:
     """From (rows of step and value, colour). A long curve is drawn as the means of short stretches."""
     axes = _axes("Step")
     for points, colour in curves:
@@ -124,4 +146,4 @@ def curve_chart(curves: Sequence[tuple[np.ndarray, str]]) -> bytes:
     axes.locator_params(nbins=5)
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.yaxis.set_major_formatter("{x:.4g}")
-    return _svg(axes)
+    return axes

@@ -15,7 +15,7 @@ _RANKS = (1, 5)
 
 
 def percent(rate: float) -> str:
-    return f"{100 * rate:g}%"
+    return np.format_float_positional(100 * rate, precision=6, fractional=False, trim="-") + "%"
 
 
 def people_of_faces(pairs: Pairs) -> np.ndarray:

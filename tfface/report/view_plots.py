@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.files import atomic
+from tfface.report import charts
 
 _MOST_TSNE_CLASSES = 10
 _MOST_TSNE_POINTS = 1500
@@ -39,27 +40,7 @@ def plot_attention(
 
 def plot_tsne(features: np.ndarray, identities: np.ndarray, is_real: np.ndarray, path: Path) -> None:
     """Generated images are dots and real ones are crosses, in one colour an identity."""
-    from matplotlib.figure import Figure
-    from sklearn.manifold import TSNE
-
     shown = np.random.default_rng(0).permutation(np.flatnonzero(identities < _MOST_TSNE_CLASSES))[:_MOST_TSNE_POINTS]
-    points = TSNE(perplexity=min(30, len(shown) - 1), init="random", random_state=0).fit_transform(features[shown])
-    figure = Figure(figsize=(6, 6), layout="constrained")
-    axes = figure.subplots()
-    for real, style in ((False, {"s": 8, "alpha": 0.6}), (True, {"s": 60, "marker": "X", "edgecolors": "black"})):
-        part = is_real[shown] == real
-        label = "real" if real else "generated"
-        axes.scatter(
-            points[part, 0],
-            points[part, 1],
-            c=identities[shown][part],
-            cmap="tab10",
-            vmin=-0.5,
-            vmax=9.5,
-            label=label,
-            **style,
-        )
-    axes.set(xticks=[], yticks=[], title="t-SNE of the identity judge's features")
-    axes.legend()
-    with atomic(path) as draft:
-        figure.savefig(draft, dpi=110)
+    colours = np.array([f"C{identity}" for identity in identities[shown]])
+    chart = charts.tsne(features[shown], colours, crosses=is_real[shown])
+    charts.save_png(chart, path, "t-SNE of the identity judge's features", ["generated", "real"])
