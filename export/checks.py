@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tfface.core.errors import InputError
+from tfface.core.metadata import ModelInfo
 from tfface.core.vectors import cosines
 from tfface.export.options import Floor
 
@@ -51,6 +53,22 @@ class Agreement:
         name, form = ("cosine", "{:.6f}") if self.is_cosine else ("PSNR", "{:.1f} dB")
         worst, mean = form.format(self.scores.min()), form.format(self.scores.mean())
         return f"{name} worst {worst} (floor {floor.worst:g}), mean {mean} (floor {floor.mean:g})"
+
+
+@dataclass(frozen=True)
+class Export:
+    """A file that has passed its checks."""
+
+    path: Path
+    format: str
+    info: ModelInfo
+    agreement: Agreement
+    #: What was checked and measured, in words.
+    findings: dict[str, str]
+
+    def table(self) -> str:
+        heading = f"Wrote {self.path}: {self.info.kind}, {self.format}, {self.info.precision}"
+        return "\n".join([heading, *(f"  {name:<11}{text}" for name, text in self.findings.items())])
 
 
 def latency_ms(forward: Forward, inputs: Sequence[np.ndarray]) -> float:

@@ -9,7 +9,7 @@ import tf2onnx
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-import tfface
+from tfface.core import __version__
 from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.export.onnx_int8 import quantise
 from tfface.export.options import ExportOptions
@@ -88,7 +88,7 @@ def to_onnx(model: keras.Model, info: ModelInfo, options: ExportOptions, calibra
     _drop_unused(proto.graph)
     del proto.opset_import[:]
     proto.opset_import.append(onnx.helper.make_opsetid("", OPSET))
-    proto.producer_name, proto.producer_version = "tfface", tfface.__version__
+    proto.producer_name, proto.producer_version = "tfface", __version__
     onnx.helper.set_model_props(proto, {METADATA_KEY: info.to_json()})
     onnx.checker.check_model(proto, full_check=True)
     return proto.SerializeToString()

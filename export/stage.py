@@ -12,7 +12,7 @@ from tfface.core.files import atomic
 from tfface.core.metadata import ModelInfo
 from tfface.core.quiet import silenced
 from tfface.core.runs import Run
-from tfface.export.checks import Agreement, ExportError, latency_ms, outputs_of
+from tfface.export.checks import Agreement, Export, ExportError, latency_ms, outputs_of
 from tfface.export.fp16_range import fit_in_fp16
 from tfface.export.options import FLOORS, ExportOptions
 from tfface.export.samples import Samples
@@ -51,8 +51,8 @@ def _write(
             return open_engine(stand_in, 1), note
 
 
-def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> str:
-    """Returns a report. If a check fails it raises ExportError, and leaves whatever `out` was."""
+def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> Export:
+    """If a check fails it raises ExportError, and leaves whatever `out` was."""
     convention = "insightface" if options.insightface else "rgb"
     info = dataclasses.replace(run.info(), precision=options.precision, convention=convention)
     model, floor = load_model(run.model), FLOORS[info.kind][options.precision]
@@ -75,5 +75,4 @@ def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> str
             "size": f"{draft.stat().st_size / 1e6:.2f} MB",
             "latency": f"{latency_ms(engine.run, samples.check):.2f} ms an image",
         }
-    heading = f"Wrote {out}: {info.kind}, {options.format}, {options.precision}"
-    return "\n".join([heading, *(f"  {name:<11}{text}" for name, text in rows.items())])
+    return Export(out, options.format, info, agreement, rows)

@@ -5,12 +5,20 @@ import sys
 
 import numpy as np
 
+import tfface
 from tfface.cli.main import main
 from tfface.data.sources.synthetic import draw_face
 
 
 def run_cli(*arguments):
     return main([str(argument) for argument in arguments])
+
+
+def plan_embedder(**keywords):
+    """The checked job, not trained."""
+    planned = []
+    tfface.train_embedder(**keywords, trainer=planned.append)
+    return planned[0]
 
 
 def run_python(code, *arguments, **options):

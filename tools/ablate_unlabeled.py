@@ -9,7 +9,6 @@ of --out elsewhere with --backend=jax --only=score.
 
 import argparse
 import csv
-import dataclasses
 import logging
 import os
 from pathlib import Path
@@ -17,10 +16,11 @@ from pathlib import Path
 import numpy as np
 from ablation_rows import STUDIES, Row
 
-from tfface.cli import train
+import tfface
 from tfface.core.folders import identity_of, list_images
 from tfface.core.runs import Run
 from tfface.training.jobs import Job
+from tfface.workflows.planning import run_job
 
 LABELED_A_STEP = 96
 
@@ -46,9 +46,9 @@ class Study:
             csv.writer(file).writerows([("path", "identity"), *rows])
         return listing
 
-    def _train(self, job: Job) -> Run:
+    def _train(self, job: Job) -> None:
         if self.flags.backend == "tensorflow" or job.run.is_finished:
-            train.run_job(job)
+            run_job(job)
         else:
             from jax_devices import JaxDevices
 
@@ -56,37 +56,34 @@ class Study:
 
             devices = JaxDevices(job.loop)
             devices.train(build(job, devices))
-        return job.run
 
     def train_augmenter(self, row: Row, seed: int) -> Run | None:
         if row.augmenter is None:
             return None
         # The recipe's augmenter does not follow --samples, so studies of any length share it.
         name = f"{row.augmenter.name}-{row.unlabeled}-{row.labeled_part}-{row.unlabeled_part}-{seed}"
-        arguments = [*self._data(row), f"--seed={seed}", "--reports=1", *row.augmenter.flags]
-        return self._train(train.plan_augmenter([*arguments, f"--out={self.flags.out / name}"]))
+        options = self._data(row) | {"seed": seed, "reports": 1} | row.augmenter.options
+        return tfface.train_augmenter(out=self.flags.out / name, trainer=self._train, **options)
 
-    def _data(self, row: Row) -> list[str]:
-        data = [f"--labeled={self._part(self.flags.labeled, row.labeled_part, by_person=True)}"]
-        if row.unlabeled:
-            folder = self.flags.unlabeled if row.unlabeled == "target" else self.flags.labeled
-            data.append(f"--unlabeled={self._part(folder, row.unlabeled_part, by_person=False)}")
-        return data
+    def _data(self, row: Row) -> dict[str, Path | None]:
+        folder = self.flags.unlabeled if row.unlabeled == "target" else self.flags.labeled
+        return {
+            "labeled": self._part(self.flags.labeled, row.labeled_part, by_person=True),
+            "unlabeled": self._part(folder, row.unlabeled_part, by_person=False) if row.unlabeled else None,
+        }
 
     def train_row(self, name: str, seed: int) -> Run:
         row, steps = self.rows[name], self.flags.samples // LABELED_A_STEP
-        arguments = [*self._data(row), f"--seed={seed}", "--holdout=0", "--reports=1", *row.flags]
-        arguments.append(f"--precision={self.flags.precision}")
-        if augmenter := self.train_augmenter(row, seed):
-            arguments.append(f"--augmenter={augmenter.path}")
-        if row.init:
-            arguments.append(f"--init={self.train_row(row.init, seed).path}")
-        arguments.append(f"--steps={steps // 5 if row.init else steps}")
-        # Planned in a folder of no run, as the batch size is still to be set.
-        job = train.plan_embedder([*arguments, f"--out={self.flags.out / '.plan'}"])
-        batch_size = round(LABELED_A_STEP / (1 - job.options.unlabeled_share)) if job.unlabeled else LABELED_A_STEP
-        options = dataclasses.replace(job.options, batch_size=batch_size)
-        return self._train(train.checked(dataclasses.replace(job, run=self.run_of(name, seed), options=options)))
+        options = self._data(row) | {"seed": seed, "holdout": 0, "reports": 1} | row.options
+        options["augmenter"] = self.train_augmenter(row, seed)
+        options["init"] = self.train_row(row.init, seed) if row.init else None
+        options |= {"steps": steps // 5 if row.init else steps, "precision": self.flags.precision}
+        # Planned in a folder of no run, as the batch size depends on whether a loss uses the unlabeled faces.
+        planned = []
+        tfface.train_embedder(out=self.flags.out / ".plan", trainer=planned.append, **options)
+        share = planned[0].options.unlabeled_share if planned[0].unlabeled else 0
+        options["batch_size"] = round(LABELED_A_STEP / (1 - share))
+        return tfface.train_embedder(out=self.run_of(name, seed), trainer=self._train, **options)
 
 
 def main() -> None:

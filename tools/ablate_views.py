@@ -6,25 +6,23 @@ The same command resumes.
 """
 
 import argparse
-import contextlib
-import sys
+import logging
 from pathlib import Path
 
-from tfface.cli import train
-from tfface.cli.evaluate_views import JUDGE_STEPS, evaluate_run, make_protocol
-from tfface.core.runs import Run
+import tfface
+from tfface.cli.flags import parse
 
-PLAIN, PAPER_LOSSES = ["--nocnc", "--noaim"], ["--paired_weight=0"]
+PLAIN, PAPER_LOSSES = {"cnc": False, "aim": False}, {"paired_weight": 0}
 STUDIES = {
     "radius": {
         "plain": PLAIN,
-        **{f"cnc_r{radius}": ["--noaim", f"--radius={radius}"] for radius in (3, 7, 11)},
-        "cnc_global": ["--noaim", "--radius=-1"],
+        **{f"cnc_r{radius}": {"aim": False, "radius": radius} for radius in (3, 7, 11)},
+        "cnc_global": {"aim": False, "radius": -1},
     },
     "parts": {
         "plain": PLAIN,
-        "cnc_aim": [],
-        "plain_paper_losses": PLAIN + PAPER_LOSSES,
+        "cnc_aim": {},
+        "plain_paper_losses": PLAIN | PAPER_LOSSES,
         "cnc_aim_paper_losses": PAPER_LOSSES,
     },
 }
@@ -37,15 +35,15 @@ def main() -> None:
     parser.add_argument("--study", choices=STUDIES, default="radius")
     parser.add_argument("--shots", type=int, default=0, help="as for `tfface evaluate views`")
     flags, training_flags = parser.parse_known_args()
+    options, _ = parse(tfface.train_views.interface.keywords, training_flags)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("tfface").setLevel(logging.INFO)
 
-    protocol, rows = None, {}
+    rows = {}
     for name, variant in STUDIES[flags.study].items():
-        run = Run(flags.out / name)
-        with contextlib.redirect_stdout(sys.stderr):
-            train.views([f"--data={flags.data}", f"--out={run.path}", *training_flags, *variant])
-        protocol = protocol or make_protocol(run, flags.data, [], JUDGE_STEPS, seed=0)
-        metrics = evaluate_run(run, protocol, flags.shots, run.path / "evaluation")
-        rows = {"real images": metrics["real"], **rows, name: metrics["generated"]}
+        run = tfface.train_views(data=flags.data, out=flags.out / name, **options | variant)
+        scores = tfface.evaluate_views(model=run, data=flags.data, shots=flags.shots, out=run.path / "evaluation")
+        rows = {"real images": scores.real, **rows, name: scores.generated}
 
     print("| generator |", " | ".join(rows["real images"]), "|")
     for name, scores in rows.items():

@@ -1,24 +1,24 @@
-"""The rows of tools/ablate_unlabeled.py. Each is the `cpu` recipe with some flags changed."""
+"""The rows of tools/ablate_unlabeled.py. Each is the `cpu` recipe with some options changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 # Table 1's rows keep the paper's method, whatever the recipe has come to prefer. The cache only saves time.
-_EARLY = ("--augment_from=0", "--augmented_share=0.2")
-_PAPER = (*_EARLY, "--loss=cosface", "--alignment_weight=0.01", "--unlabeled_share=0.25", "--reuse=4")
-_CONSISTENCY = (*_PAPER, "--consistency_weight=0.2")
-_NO_ALIGNMENT = (*_PAPER, "--alignment_weight=0")
-_UNFITTED = ("--nofit_styles",)
+_EARLY = {"augment_from": 0, "augmented_share": 0.2}
+_PAPER = _EARLY | {"loss": "cosface", "alignment_weight": 0.01, "unlabeled_share": 0.25, "reuse": 4}
+_CONSISTENCY = _PAPER | {"consistency_weight": 0.2}
+_NO_ALIGNMENT = _PAPER | {"alignment_weight": 0}
 
 
 @dataclass(frozen=True)
 class Augmenter:
     name: str = "augmenter"
-    flags: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Row:
-    flags: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
     #: "target" faces, the "clean" labeled faces in their place, or None.
     unlabeled: str | None = "target"
     augmenter: Augmenter | None = Augmenter()
@@ -29,14 +29,14 @@ class Row:
     unlabeled_part: float = 1
 
 
-def _variant(name: str, *flags: str) -> Row:
-    return Row(_PAPER, augmenter=Augmenter(f"augmenter_{name}", (*_UNFITTED, *flags)))
+def _variant(name: str, **options: Any) -> Row:
+    return Row(_PAPER, augmenter=Augmenter(f"augmenter_{name}", {"fit_styles": False, **options}))
 
 
 _BASELINE = Row(_PAPER, None, None)
 _HEADLINE = {
     "baseline": _BASELINE,
-    "control": Row((*_PAPER, "--handwritten"), None, None),
+    "control": Row(_PAPER | {"handwritten": True}, None, None),
     "default": Row(),
     "finetune": Row(init="baseline"),
     "default_clean": Row(unlabeled="clean"),
@@ -50,18 +50,18 @@ STUDIES = {
         "an": Row(_NO_ALIGNMENT),
         "da_an": Row(_PAPER),
         "da_cr_an": Row(_CONSISTENCY),
-        "early": Row((*_EARLY, "--reuse=1")),
-        "early_half": Row(("--augment_from=0",)),
-        "early_clean": Row((*_EARLY, "--reuse=1"), "clean"),
+        "early": Row(_EARLY | {"reuse": 1}),
+        "early_half": Row({"augment_from": 0}),
+        "early_clean": Row(_EARLY | {"reuse": 1}, "clean"),
     },
     "headline": _HEADLINE,
     "table7": {
         "baseline": _BASELINE,
-        "a_one_style": _variant("a", "--nomulti_mode"),
-        "b_no_image_loss": _variant("b", "--image_weight=0"),
-        "c_no_reconstruction": _variant("c", "--reconstruction_weight=0", "--style_weight=0"),
-        "d_no_style_loss": _variant("d", "--style_weight=0"),
-        "e_downsampling": _variant("e", "--downsample"),
+        "a_one_style": _variant("a", multi_mode=False),
+        "b_no_image_loss": _variant("b", image_weight=0),
+        "c_no_reconstruction": _variant("c", reconstruction_weight=0, style_weight=0),
+        "d_no_style_loss": _variant("d", style_weight=0),
+        "e_downsampling": _variant("e", downsample=True),
         "f_proposed": _variant("f"),
     },
     # Figures 8 and 10.

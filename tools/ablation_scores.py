@@ -6,7 +6,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from tfface.cli.export import export_run
+import tfface
 from tfface.core.files import atomic
 from tfface.core.folders import identity_of
 from tfface.core.runs import Run
@@ -14,7 +14,6 @@ from tfface.core.vectors import normalise
 from tfface.data.protocols.pairs import read_pairs
 from tfface.evaluation.identification import identify
 from tfface.evaluation.verification import Scores, verify
-from tfface.export.options import ExportOptions
 from tfface.runtime.embedder import Embedder
 
 FAR = 1e-3
@@ -27,7 +26,7 @@ def score(run: Run, pairs: Path, clean: Path, hard: Path) -> dict[str, str]:
     # A row's name may hold a dot, which with_suffix would cut at.
     model = run.path.with_name(f"{run.path.name}.tflite")
     if not model.exists():
-        export_run(run, ExportOptions(), model, [hard])
+        tfface.export_model(model=run, calibration=hard, out=model)
     embedder, figures = Embedder(model), {}
     hard_set = embedder.embed_folder(hard, mirror=True)
     names = hard_set.paths

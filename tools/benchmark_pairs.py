@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tfface.cli.common import open_model
-from tfface.cli.evaluate import embed_pairs
 from tfface.core.images import Encoded
 from tfface.data.protocols.pairs import DEFAULT_FOLDS, Pairs, load_pairs
 from tfface.evaluation.verification import verify
 from tfface.runtime.embedder import Embedder
+from tfface.workflows.common import open_model
+from tfface.workflows.evaluate_pairs import embed_pairs
 
 
 def load_with_repeats(path: Path) -> Pairs:

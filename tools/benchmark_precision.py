@@ -4,14 +4,13 @@ python tools/benchmark_precision.py RUN [RUN ...] --pairs=FILE --images DIR [DIR
 """
 
 import argparse
+import dataclasses
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import tfface
-from tfface.cli.common import open_model
-from tfface.cli.export import export_run
 from tfface.core.images import read_face
 from tfface.core.quiet import start_tensorflow
 from tfface.core.runs import Run
@@ -19,6 +18,7 @@ from tfface.data.protocols.pairs import Pairs, load_pairs
 from tfface.evaluation.verification import verify
 from tfface.export.options import PRECISIONS, ExportOptions
 from tfface.runtime.engines import open_engine
+from tfface.workflows.common import open_model
 
 start_tensorflow()
 
@@ -67,7 +67,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"model.{options.format}")
                 try:
-                    export_run(run, options, path)
+                    tfface.export_model(model=run, out=path, **dataclasses.asdict(options))
                 except tfface.InputError as error:
                     print(f"{label}: {error}", flush=True)
                     continue

@@ -13,8 +13,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tfface.cli import train
+import tfface
+from tfface.cli.flags import parse
 from tfface.core.quiet import start_tensorflow
+from tfface.core.threads import share_cores_for_augmenter
 from tfface.training.jobs import Job
 
 #: Trains for a while, waits for the device, and returns (steps done, seconds that it waited for input).
@@ -106,9 +108,11 @@ def main() -> None:
     parser.add_argument("--memory_steps", type=int, default=0, help="run this long, and give memory at each tenth")
     flags, others = parser.parse_known_args()
     if flags.method == "augmenter":
-        train.share_cores_for_augmenter()
+        share_cores_for_augmenter()
     with tempfile.TemporaryDirectory() as out:
-        job = getattr(train, f"plan_{flags.method}")([*others, "--steps=100000", f"--out={out}"])
+        train, planned = getattr(tfface, f"train_{flags.method}"), []
+        train(**parse(train.interface.keywords, others)[0] | {"steps": 100_000}, out=out, trainer=planned.append)
+        (job,) = planned
         burst = (jax_burst if os.environ.get("KERAS_BACKEND") == "jax" else tensorflow_burst)(job)
         warmed = burst()[0]
         # A cache of augmented faces fills during its first steps.

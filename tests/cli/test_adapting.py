@@ -7,10 +7,10 @@ import pytest
 
 import tfface
 from support import run_cli
-from tfface.cli.train import split_validation
 from tfface.core.folders import list_images
 from tfface.data.protocols.pairs import load_pairs
 from tfface.data.sources.faces import load_labeled
+from tfface.workflows.planning import split_validation
 
 
 def test_the_pipeline_adapts_a_model_on_raw_photos_and_reports_the_change(real_data, trained, tmp_path, capsys):

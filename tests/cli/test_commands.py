@@ -6,7 +6,7 @@ import pytest
 
 import tfface
 from support import run_cli, run_python, unit
-from tfface.cli.main import COMMANDS
+from tfface.cli.commands import COMMANDS
 from tfface.core.images import read_face
 
 
@@ -213,6 +213,5 @@ for arguments in json.loads(sys.argv[1]):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_exits_0(command, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        run_cli(*command.split(), "--help")
+    assert run_cli(*command.split(), "--help") == 0
     assert capsys.readouterr().out.startswith(f"Usage: tfface {command}")

@@ -13,7 +13,7 @@ from support import run_python
 CAPPED = """
 import resource, sys
 from pathlib import Path
-import tfface.cli.evaluate, tfface.cli.import_weights
+import tfface.workflows.evaluate_pairs, tfface.workflows.import_weights
 from tfface.cli.main import main
 cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + 200 * 2**20
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -1,25 +1,24 @@
+import dataclasses
 from importlib import resources
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import tfface
+from support import plan_embedder, run_cli
 from tfface import InputError
-from tfface.cli.flags import Flags
-from tfface.cli.recipes import apply_recipe, declare_config
-from tfface.cli.train import plan_embedder
-from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
+from tfface.cli import flags as cli_flags
+from tfface.core.options import AugmenterOptions, EmbedderOptions, ViewOptions
 
 
-def parse(*arguments):
-    flags = Flags("", "")
-    flags.path("labeled", "", repeats=True)
-    declare_config(flags, "embedder")
-    flags.options(EmbedderOptions)
-    flags.options(AugmenterOptions, "augmenter_")
-    flags.options(LoopOptions)
-    apply_recipe(flags, arguments, {"embedder": "", "augmenter": "augmenter_"})
-    flags.parse(arguments)
-    return flags
+class Values(SimpleNamespace):
+    def read(self, cls, prefix=""):
+        return cls(**{field.name: getattr(self, prefix + field.name) for field in dataclasses.fields(cls)})
+
+
+def parse(*arguments, workflow=tfface.run_pipeline):
+    return Values(**workflow.interface.defaults(cli_flags.parse(workflow.interface.keywords, arguments)[0]))
 
 
 def test_the_paper_recipe_is_section_4_1():
@@ -53,9 +52,9 @@ def test_the_command_line_wins_wherever_config_stands():
 def test_a_flagfile_as_people_write_it(text, tmp_path):
     (tmp_path / "my.cfg").write_bytes(text.encode())
     flags = parse(f"--config={tmp_path / 'my.cfg'}")
-    assert (flags.steps, flags.backbone, flags.labeled) == (7, "mbf", [Path("a b"), Path("c#d")])
+    assert (flags.steps, flags.backbone, flags.labeled) == (7, "mbf", (Path("a b"), Path("c#d")))
     assert flags.embedding_size == parse().embedding_size
-    assert parse(f"--config={tmp_path / 'my.cfg'}", "--labeled=e").labeled == [Path("e")]
+    assert parse(f"--config={tmp_path / 'my.cfg'}", "--labeled=e").labeled == (Path("e"),)
 
 
 def test_a_flagfile_builds_on_another_beside_it(tmp_path):
@@ -106,20 +105,32 @@ def test_a_copy_of_a_recipe_is_that_recipe(recipe):
     network, name = recipe.name.removesuffix(".cfg").split("_")
     options, found = {"augmenter": AugmenterOptions, "embedder": EmbedderOptions, "views": ViewOptions}[network], []
     for config in (name, recipe):
-        flags = Flags("", "")
-        declare_config(flags, network)
-        flags.options(options)
-        flags.options(LoopOptions)
-        apply_recipe(flags, [f"--config={config}"], {network: ""})
-        found.append(flags.read(options))
+        found.append(parse(f"--config={config}", workflow=getattr(tfface, f"train_{network}")).read(options))
     assert found[0] == found[1]
 
 
 @pytest.mark.parametrize("in_file", [True, False])
 def test_init_selects_the_finetune_recipe_wherever_it_stands(in_file, drawn, trained, tmp_path):
     init = f"--init={trained / 'embedder'}"
-    (tmp_path / "mine.cfg").write_text(f"--seed=3\n{init * in_file}")
-    arguments = [f"--labeled={drawn / 'labeled'}", f"--config={tmp_path / 'mine.cfg'}", f"--out={tmp_path / 'out'}"]
-    job = plan_embedder(arguments + [init] * (not in_file))
+    (tmp_path / "mine.cfg").write_text(f"--seed=3\n--backbone=mbf\n{init * in_file}")
+    keywords = {"labeled": drawn / "labeled", "config": tmp_path / "mine.cfg", "out": tmp_path / "out"}
+    job = plan_embedder(**keywords, init=None if in_file else trained / "embedder")
     assert job.options.learning_rate == parse("--config=finetune").read(EmbedderOptions).learning_rate < 0.1
     assert (job.options.backbone, job.loop.seed) == ("edge", 3)
+
+
+def test_a_flagfile_turns_a_flag_on_or_off_by_its_bare_name(tmp_path):
+    (tmp_path / "my.cfg").write_text("--handwritten\n--noaugmenter_fit_styles\n--rate_drops=0.5, 0.75\n--align")
+    flags = parse(f"--config={tmp_path / 'my.cfg'}")
+    assert (flags.handwritten, flags.augmenter_fit_styles, flags.rate_drops, flags.align) == (
+        True,
+        False,
+        (0.5, 0.75),
+        True,
+    )
+    assert parse(f"--config={tmp_path / 'my.cfg'}", "--noalign", "--rate_drops=").read(EmbedderOptions).rate_drops == ()
+
+
+def test_help_shows_the_values_of_the_chosen_recipe(capsys):
+    assert run_cli("train", "embedder", "--config=paper", "--help") == 0
+    assert "Training steps. [150000]" in capsys.readouterr().out

@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 
 from support import run_cli
-from tfface.cli.report import _test_sets, short_names, write_pipeline_report
 from tfface.core.runs import Run
 from tfface.data.protocols.groups import read_groups
 from tfface.data.protocols.pairs import load_pairs
 from tfface.data.sources.faces import load_unlabeled
+from tfface.report.page import Benchmark, Report
+from tfface.workflows.report import _test_sets, short_names
+from tfface.workflows.report_parts import Scorer, Subject, augmenter_parts, save_report
 
 
 @pytest.fixture(scope="module")
@@ -56,18 +58,15 @@ def test_the_pipelines_report(trained, drawn, inputs, tmp_path, caplog):
     augmenter = Run(tmp_path / "augmenter")
     shutil.copytree(trained / "augmenter/sheets", augmenter.sample_grids)
     (augmenter.sample_grids / "step-9999999.png").write_bytes(next(augmenter.sample_grids.iterdir()).read_bytes()[:999])
-    found = write_pipeline_report(
-        tmp_path / "report.html",
-        model,
-        Run(trained / "embedder"),
-        pairs,
-        load_unlabeled([drawn / "unlabeled"]),
-        augmenter,
-        embeddings=(pairs.labels[:, None] == range(128)).astype(float),
-        before=model,
-        groups=read_groups(inputs / "groups.csv", pairs),
-        banner="Drawn faces",
-    )
+    benchmarks = [Benchmark("the test pairs", pairs, read_groups(inputs / "groups.csv", pairs))]
+    perfect = (pairs.labels[:, None] == range(128)).astype(float)
+    subjects = [
+        Subject("the initial model", model, None),
+        Subject("the adapted model", model, Run(trained / "embedder"), perfect),
+    ]
+    entries = list(map(Scorer(benchmarks, load_unlabeled([drawn / "unlabeled"])).measure, subjects))
+    report = Report(entries, benchmarks, *augmenter_parts(augmenter, faces=True), "Drawn faces")
+    (found,) = save_report(report, tmp_path / "report.html")
     assert "the initial model: accuracy 100.00% against" in found
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for expected in ("Drawn faces", "This page holds faces", "data:image/jpeg", "t-SNE of the adapted model", "site 1"):

@@ -202,7 +202,7 @@ def test_the_wrong_folder_or_embeddings_are_refused(small, capsys):
 def test_a_huge_file_is_refused_under_a_memory_cap(small, name, size, cause):
     os.truncate(small / name, size)
     code = """if True:
-        import resource, sys, tfface.cli.evaluate_ijb, tfface.cli.main
+        import resource, sys, tfface.workflows.evaluate_ijb, tfface.cli.main
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**28,) * 2)
         sys.exit(tfface.cli.main.main())"""
@@ -274,7 +274,7 @@ def loose(tmp_path):
 
 @pytest.fixture
 def opened(monkeypatch):
-    monkeypatch.setattr("tfface.cli.evaluate_ijb.can_plot", lambda: False)
+    monkeypatch.setattr("tfface.workflows.evaluate_ijb.can_plot", lambda: False)
     paths, read = [], crop_embeddings.read_photo
     monkeypatch.setattr(crop_embeddings, "read_photo", lambda path: paths.append(path) or read(path))
     return paths

@@ -206,7 +206,7 @@ def test_a_stream_keeps_its_order_and_puts_errors_in_place(aligner, photo, tmp_p
 _CAPPED = """
 import resource, sys
 from tfface.cli.main import main
-import tfface.cli.align
+import tfface.workflows.align
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 400 * 2**20,) * 2)
 import cv2

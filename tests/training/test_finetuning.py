@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 import tfface
-from support import checkpoint_of, run_cli, unit
+from support import checkpoint_of, plan_embedder, run_cli, unit
 from tfface import InputError
-from tfface.cli.train import plan_embedder
 from tfface.models.storage import load_model
 
 
@@ -46,10 +45,10 @@ def test_a_run_stored_before_an_option_existed_still_resumes(pipeline_flags, tra
 
 
 def test_a_run_that_augments_nothing_resumes_whatever_the_augmentation_options(drawn, tmp_path):
-    command = [f"--labeled={drawn / 'labeled'}", f"--out={tmp_path}"]
-    job = plan_embedder([*command, "--augmented_share=0.2", "--augment_from=0", "--reuse=1"])
+    keywords = {"labeled": drawn / "labeled", "out": tmp_path}
+    job = plan_embedder(**keywords, augmented_share=0.2, augment_from=0, reuse=1)
     with job.run.claim(job.plan()):
         pass
-    assert plan_embedder(command).options.augment_from > 0
+    assert plan_embedder(**keywords).options.augment_from > 0
     with pytest.raises(InputError, match=r"augmented_share was 0\.2"):
-        plan_embedder([*command, "--handwritten"])
+        plan_embedder(**keywords, handwritten=True)

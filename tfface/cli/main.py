@@ -1,31 +1,17 @@
 """The `tfface` command."""
 
-import importlib
 import logging
 import sys
 from collections.abc import Sequence
 
-from tfface.core import __version__
+import tfface
+from tfface.cli.commands import COMMANDS
+from tfface.cli.flags import describe, parse
 from tfface.core.errors import InputError, MissingExtraError
+from tfface.core.threads import share_cores_for_augmenter
+from tfface.workflows.keywords import UsageError
 
-# Words: (module, function, summary). A module is imported only when its command runs.
-COMMANDS = {
-    "pipeline": ("pipeline", "main", "train both networks, export and evaluate"),
-    "align": ("align", "main", "find the faces in photos, and write aligned crops"),
-    "import": ("import_weights", "main", "turn InsightFace's PyTorch weights into a run"),
-    "train augmenter": ("train", "augmenter", "learn the styles of unlabeled faces"),
-    "train embedder": ("train", "embedder", "train a face embedder"),
-    "train views": ("train", "views", "train a generator of new views"),
-    "generate": ("generate", "main", "write faces in new styles or views"),
-    "evaluate pairs": ("evaluate", "pairs", "verification accuracy, TAR at FAR and ROC"),
-    "evaluate ijb": ("evaluate_ijb", "main", "the IJB-B, IJB-C and IJB-S protocols"),
-    "evaluate gallery": ("evaluate_gallery", "main", "identify a folder of probes among a gallery"),
-    "evaluate views": ("evaluate_views", "main", "identity, view and few-shot accuracy of generated views"),
-    "report": ("report", "main", "one HTML page on a run, or on models side by side"),
-    "export": ("export", "main", "write a run as a checked file for devices"),
-    "embed": ("embed", "main", "embed a folder of faces"),
-    "compare": ("compare", "main", "compare two faces"),
-}
+_HELP = ("--help", "-h")
 
 
 class _BesideBars(logging.Handler):
@@ -37,24 +23,35 @@ class _BesideBars(logging.Handler):
         tqdm.write(self.format(record), sys.stderr)
 
 
-def _usage() -> str:
-    rows = "".join(f"  {words:<18}{summary}\n" for words, (_, _, summary) in COMMANDS.items())
-    return f"Usage: tfface COMMAND [--flag=value ...]\n\n{rows}\n`tfface COMMAND --help` lists its flags."
+def _run(name: str, arguments: Sequence[str]) -> str:
+    command = COMMANDS[name]
+    workflow, usage = getattr(tfface, command.workflow), f"Usage: tfface {name} {command.usage}"
+    keywords = {key: keyword for key, keyword in workflow.interface.keywords.items() if key not in command.positional}
+    given, words = parse(keywords, [argument for argument in arguments if argument not in _HELP])
+    if set(_HELP) & set(arguments):
+        return f"{usage}\n\n{describe(workflow, keywords, given)}"
+    if name == "train augmenter":
+        share_cores_for_augmenter()
+    try:
+        if len(words) != len(command.positional):
+            wanted = len(command.positional) or "no"
+            raise UsageError(f"expected {wanted} arguments besides flags; got {' '.join(words) or 'none'}")
+        return command.show(workflow(*words, **given), given)
+    except UsageError as error:
+        raise InputError(f"{error}\n{usage}") from error
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
-    for name, (module, function, _) in COMMANDS.items():
-        words = name.split()
-        if list(arguments[: len(words)]) == words:
-            getattr(importlib.import_module(f"tfface.cli.{module}"), function)(arguments[len(words) :])
-            return
-    if not arguments or {"--help", "-h", "help"} & set(arguments):
-        print(_usage())
-    elif list(arguments) == ["--version"]:
-        print(f"tfface {__version__}")
-    else:
-        related = [name for name in COMMANDS if name.split()[0] == arguments[0]] or COMMANDS
-        raise InputError(f"unknown command {' '.join(arguments[:2])!r}; choose from: {', '.join(related)}")
+def _dispatch(arguments: Sequence[str]) -> str:
+    for name in COMMANDS:
+        if list(arguments[: len(name.split())]) == name.split():
+            return _run(name, arguments[len(name.split()) :])
+    if not arguments or {*_HELP, "help"} & set(arguments):
+        rows = "".join(f"  {name:<18}{command.summary}\n" for name, command in COMMANDS.items())
+        return f"Usage: tfface COMMAND [--flag=value ...]\n\n{rows}\n`tfface COMMAND --help` lists its flags."
+    if list(arguments) == ["--version"]:
+        return f"tfface {tfface.__version__}"
+    related = [name for name in COMMANDS if name.split()[0] == arguments[0]] or COMMANDS
+    raise InputError(f"unknown command {' '.join(arguments[:2])!r}; choose from: {', '.join(related)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -62,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [_BesideBars()], False
     log.setLevel(logging.INFO)
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        print(_dispatch(sys.argv[1:] if arguments is None else arguments))
     except (InputError, MissingExtraError) as error:
         print(f"tfface: {error}", file=sys.stderr)
         return 2

@@ -51,6 +51,8 @@ class RunPlan:
 
 
 class Run:
+    """It stands for its folder wherever a path is taken."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoint = path / "checkpoint.npz"
@@ -61,6 +63,12 @@ class Run:
         self._settings = path / "run.json"
         # Written last, so it marks the run as finished.
         self._info = path / "model.json"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
 
     @property
     def is_started(self) -> bool:

@@ -24,6 +24,14 @@ def default_threads() -> int:
     return min(count_cores(), _MOST_DEFAULT_THREADS)
 
 
+def share_cores_for_augmenter() -> None:
+    """Its images pass through small operations side by side, which go faster on a core each than on shared ones.
+
+    TensorFlow fixes this once a process, so only a process that trains nothing else should ask for it.
+    """
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(count_cores() // 2, 1)))
+
+
 def check_threads(threads: int | None) -> None:
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {threads}")

@@ -29,6 +29,22 @@ class Labeled(NamedTuple):
         return Labeled(*(array[chosen] for array in self))
 
 
+class ViewScores(NamedTuple):
+    identities: int
+    views: int
+    generated_images: int
+    real: dict[str, float]
+    generated: dict[str, float]
+
+    def metrics(self) -> dict[str, Any]:
+        return {"format_version": METRICS_VERSION, **self._asdict()}
+
+    def table(self) -> str:
+        rows = [f"{name:<26}{real:>8.1%}{self.generated[name]:>11.1%}" for name, real in self.real.items()]
+        counts = f"{self.identities} unseen identities, {self.views} views, {self.generated_images:,} generated images"
+        return "\n".join([counts, f"{'':<26}{'real':>8}{'generated':>11}", *rows])
+
+
 def generate_views(
     generate: Generate, pixels: np.ndarray, rows: np.ndarray, views: np.ndarray, count: int
 ) -> np.ndarray:
@@ -118,15 +134,8 @@ class ViewProtocol:
         )
         return alone, with_views
 
-    def metrics(self, generated: Labeled, few_shot: tuple[float, float] | None) -> dict[str, Any]:
+    def scores(self, generated: Labeled, few_shot: tuple[float, float] | None) -> ViewScores:
         real, made = self.score(self.inputs), self.score(generated)
         if few_shot:
             real["few_shot_accuracy"], made["few_shot_accuracy"] = few_shot
-        counts = {"identities": self._identities, "views": self._views, "generated_images": len(generated.pixels)}
-        return {"format_version": METRICS_VERSION, **counts, "real": real, "generated": made}
-
-
-def views_table(metrics: dict[str, Any]) -> str:
-    rows = [f"{name:<26}{real:>8.1%}{metrics['generated'][name]:>11.1%}" for name, real in metrics["real"].items()]
-    counts = "{identities} unseen identities, {views} views, {generated_images:,} generated images".format(**metrics)
-    return "\n".join([counts, f"{'':<26}{'real':>8}{'generated':>11}", *rows])
+        return ViewScores(self._identities, self._views, len(generated.pixels), real, made)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.folders import list_images
+from tfface.core.progress import counted
 from tfface.core.vectors import cosines
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.embeddings import Embeddings
@@ -51,12 +52,7 @@ class Embedder(Model):
         return collect(self.stream(images, mirror=mirror), (self.size,), np.float32)
 
     def embed_folder(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        mirror: bool = False,
-        aligner: Aligner | None = None,
-        progress: Callable[[list[str]], Iterator[str]] = iter,
+        self, folder: str | os.PathLike[str], *, mirror: bool = False, aligner: Aligner | None = None
     ) -> Embeddings:
         """Embeds every image under a folder. Unusable ones are logged, and listed in `skipped`.
 
@@ -68,7 +64,7 @@ class Embedder(Model):
         skipped: list[str] = []
         paths = (os.path.join(folder, name) for name in names)
         results = self.stream(aligner.stream(paths) if aligner else paths, mirror=mirror)
-        for name, result in zip(progress(names), results, strict=True):
+        for name, result in zip(counted(names, "embedding", "face"), results, strict=True):
             if isinstance(result, InputError):
                 log.warning("Skipping %s", result)
                 skipped.append(name)

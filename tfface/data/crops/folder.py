@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from tfface.core.errors import InputError, first_few
 from tfface.core.files import atomic
 from tfface.core.folders import list_images
 from tfface.core.images import encode_image
+from tfface.core.progress import counted
 from tfface.data.crops.manifest import FOLDER, Manifest, Stamp, open_manifest
 from tfface.runtime.aligner import Aligner, NoFaceError, Which
 
@@ -27,6 +28,7 @@ _LONGEST_NAME = 240
 class Outcome:
     """The state of the whole folder, with what earlier runs did. Names are relative to the photos' folder."""
 
+    out: Path
     photos: int
     crops: int = 0
     #: How many photos an earlier run had finished.
@@ -38,6 +40,15 @@ class Outcome:
         self.crops += crops
         if not crops:
             self.no_face.append(photo)
+
+    def describe(self) -> str:
+        kept = f" ({self.kept:,} done earlier)" if self.kept else ""
+        lines = [f"{self.out} has {self.crops:,} faces from {self.photos:,} photos{kept}"]
+        missed = [("No face in", self.no_face, NO_FACE_LIST), ("Could not read", self.unreadable, UNREADABLE_LIST)]
+        for label, names, listing in missed:
+            if names:
+                lines.append(f"{label} {len(names):,}, listed in {self.out / listing}: {first_few(names)}")
+        return "\n".join(lines)
 
 
 def _crop_names(photo: str, photos: Collection[str]) -> Iterator[str]:
@@ -90,21 +101,19 @@ def _write_list(path: Path, names: list[str]) -> None:
         draft.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
 
 
-def update_crops(
-    aligner: Aligner, images: Path, out: Path, which: Which, progress: Callable[[list[str]], Iterator[str]] = iter
-) -> Outcome:
+def update_crops(aligner: Aligner, images: Path, out: Path, which: Which) -> Outcome:
     """Aligns the photos that `out` lacks, and drops the crops of those that changed or are gone."""
     settings = aligner.settings(which)
     stamps = {name: _stamp(os.path.join(images, name), settings) for name in list_images(images)}
     with open_manifest(out) as manifest:
         finished = _keep_finished(manifest, images, out, stamps)
-        outcome = Outcome(len(stamps), kept=len(finished))
+        outcome = Outcome(out, len(stamps), kept=len(finished))
         for name, count in finished.items():
             outcome.count(name, count)
 
         names = [name for name in stamps if name not in finished]
         results = aligner.stream_faces((os.path.join(images, name) for name in names), which)
-        for name, result in zip(progress(names), results, strict=True):
+        for name, result in zip(counted(names, "aligning", "photo"), results, strict=True):
             if isinstance(result, InputError) and not isinstance(result, NoFaceError):
                 # Left out of the manifest, so that the next run tries it again.
                 log.warning("Skipping %s", result)

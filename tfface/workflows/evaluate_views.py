@@ -1,4 +1,4 @@
-"""`tfface evaluate views`."""
+"""Scores a view generator."""
 
 import functools
 import logging
@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tfface.cli.common import check_output
-from tfface.cli.flags import Flags
 from tfface.core.errors import InputError, first_few, require_extra
 from tfface.core.files import write_json
 from tfface.core.images import write_image
@@ -17,12 +15,13 @@ from tfface.core.options import NOISE_SIZE
 from tfface.core.quiet import start_tensorflow
 from tfface.core.runs import Run
 from tfface.data.sources.views import ViewSet, load_views
-from tfface.evaluation.views import Labeled, ViewProtocol, class_counts, view_grid, views_table
+from tfface.evaluation.views import Labeled, ViewProtocol, ViewScores, class_counts, view_grid
 from tfface.report.view_plots import plot_attention, plot_tsne
+from tfface.workflows.common import check_output
+from tfface.workflows.interface import workflow
 
 log = logging.getLogger(__name__)
 
-JUDGE_STEPS = 600
 # All images are held in memory, the generated ones too.
 _MOST_IMAGES_EACH = 64
 _MOST_TRAINING_IMAGES = 5000
@@ -37,7 +36,7 @@ def _sample(data: ViewSet, identities: int | None, most_each: int) -> Labeled:
     return Labeled(*data.subset([int(i) for group in groups for i in rng.permutation(group)[:most_each]]).read_all())
 
 
-def make_protocol(run: Run, data: Path, classes: Sequence[int], judge_steps: int, seed: int) -> ViewProtocol:
+def _protocol(run: Run, data: Path, classes: Sequence[int], judge_steps: int, seed: int) -> ViewProtocol:
     info = run.info()
     info.expect("view generator", run.path)
     training, test = load_views(data, info.input_size)
@@ -75,42 +74,51 @@ def _draw(model: Any, generate: Any, protocol: ViewProtocol, generated: Labeled,
         plot_attention(shown.pixels[rows], outputs, weights, cell, model.cnc.radius, out / "attention.png")
 
 
-def evaluate_run(run: Run, protocol: ViewProtocol, shots: int, out: Path | None) -> dict[str, Any]:
-    """Returns the metrics, and writes them and the figures in `out`."""
+@workflow()
+def evaluate_views(
+    *,
+    model: Path,
+    data: Path,
+    out: Path | None = None,
+    classes: tuple[int, ...] = (),
+    shots: int = 2,
+    judge_steps: int = 600,
+    seed: int = 0,
+) -> ViewScores:
+    """Scores generated views of the test identities beside their real images.
+
+    In the few-shot row, `real` learns from real images alone, and `generated` from those and their generated views.
+
+    Args:
+        model: A finished run of `train views`.
+        data: A manifest, its folder, or a CompCars or Multi-PIE folder.
+        out: A folder for metrics.json, views.png, attention.png and tsne.png.
+        classes: Numbers of identities to tell apart, as in 20,50,80. By default, all.
+        shots: Real images a class in the few-shot test. 0 skips it.
+        judge_steps: Training steps of each classifier.
+        seed: Seed of the classifiers.
+
+    Returns:
+        The same scores, by name, in `real` and in `generated`.
+
+    Example:
+        >>> tfface.evaluate_views(model="runs/views", data="heads").generated["view_accuracy"]
+    """
+    if not judge_steps:
+        raise InputError("--judge_steps must be above 0")
+    if out:
+        check_output(out)
+    require_extra("train", "Evaluating views")
+    run = Run(model)
+    protocol = _protocol(run, data, classes, judge_steps, seed)
     from tfface.models.storage import load_model
     from tfface.models.tracing import trace
 
-    model = load_model(run.model)
-    generate = trace(model)
+    generator = load_model(run.model)
+    generate = trace(generator)
     generated = protocol.other_views(generate, protocol.inputs)
-    metrics = protocol.metrics(generated, protocol.few_shot(generate, shots) if shots else None)
+    scores = protocol.scores(generated, protocol.few_shot(generate, shots) if shots else None)
     if out:
-        write_json(out / "metrics.json", metrics)
-        _draw(model, generate, protocol, generated, out)
-    return metrics
-
-
-def main(arguments: Sequence[str]) -> None:
-    flags = Flags(
-        "tfface evaluate views --model=RUN --data=PATH [--out=DIR]",
-        "Scores generated views of the test identities beside their real images. In the few-shot row, "
-        "`real` learns from real images alone, and `generated` from those and their generated views.",
-    )
-    flags.path("model", "A finished run of `tfface train views`.", required=True)
-    flags.path("data", "A manifest, its folder, or a CompCars or Multi-PIE folder.", required=True)
-    flags.path("out", "A folder for metrics.json, views.png, attention.png and tsne.png.")
-    flags.value("classes", "", "Numbers of identities to tell apart, as in 20,50,80. By default, all.")
-    flags.value("shots", 2, "Real images a class in the few-shot test. 0 skips it.")
-    flags.value("judge_steps", JUDGE_STEPS, "Training steps of each classifier.")
-    flags.value("seed", 0, "Seed of the classifiers.")
-    flags.parse(arguments)
-    counts = [count.strip() for count in flags.classes.split(",") if count.strip()]
-    if not all(count.isdecimal() for count in counts) or not flags.judge_steps:
-        raise InputError("--classes takes whole numbers, as in 20,50,80, and --judge_steps must be above 0")
-    if flags.out:
-        check_output(flags.out)
-    require_extra("train", "Evaluating views")
-
-    run = Run(flags.model)
-    protocol = make_protocol(run, flags.data, [int(count) for count in counts], flags.judge_steps, flags.seed)
-    print(views_table(evaluate_run(run, protocol, flags.shots, flags.out)))
+        write_json(out / "metrics.json", scores.metrics())
+        _draw(generator, generate, protocol, generated, out)
+    return scores

@@ -1,20 +1,21 @@
-"""Flags and checks that several commands share."""
+"""What several workflows open or check."""
 
 import os
 from pathlib import Path
 from typing import TypeVar
 
-from tfface.cli.flags import Flags
 from tfface.core.errors import InputError
 from tfface.core.quiet import silenced
+from tfface.runtime.aligner import Aligner
 from tfface.runtime.model import Model
 
 ModelT = TypeVar("ModelT", bound=Model)
 
 
-def declare_model(flags: Flags, *, required: bool = True) -> None:
-    flags.path("model", "A run's folder, or a .tflite, .onnx or .engine file.", required=required)
-    flags.value("threads", 0, "Threads to infer with. 0 is one a core, up to 8.")
+def open_aligner(align: bool, detector: Path | None, threads: int = 0) -> Aligner | None:
+    if detector and not align:
+        raise InputError("--detector has no effect without --align")
+    return Aligner(detector, threads or None) if align else None
 
 
 def open_model(cls: type[ModelT], path: Path, threads: int = 0) -> ModelT:

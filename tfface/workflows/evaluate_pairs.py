@@ -1,0 +1,114 @@
+"""Scores verification on pairs of faces."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfface.core.errors import InputError, first_few
+from tfface.core.files import write_json
+from tfface.core.images import Encoded, Source, encode_image, read_whole
+from tfface.core.options import FACE_SIZE
+from tfface.core.progress import counted, progress_bar
+from tfface.data.protocols.pairs import Pairs, load_pairs, read_pairs
+from tfface.evaluation.verification import Verification, verify
+from tfface.report.plots import can_plot, plot_roc
+from tfface.runtime.aligner import Aligner, NoFaceError
+from tfface.runtime.embedder import Embedder
+from tfface.runtime.embeddings import Embeddings
+from tfface.workflows.common import check_output, open_aligner, open_model
+from tfface.workflows.interface import workflow
+
+log = logging.getLogger(__name__)
+
+
+def aligned_faces(aligner: Aligner, photos: Sequence[Source]) -> Iterator[np.ndarray]:
+    """A photo without a face is taken whole, so that its pairs count against the score and do not drop out."""
+    faceless = []
+    for photo, face in zip(photos, aligner.stream(photos), strict=True):
+        if isinstance(face, NoFaceError):
+            faceless.append(photo)
+            yield read_whole(photo, FACE_SIZE)
+        elif isinstance(face, InputError):
+            raise face
+        else:
+            yield face
+    if faceless:
+        log.warning(
+            "No face was found in %d image(s), which were embedded whole: %s", len(faceless), first_few(faceless)
+        )
+
+
+def cropped_pairs(aligner: Aligner | None, pairs: Pairs) -> Pairs:
+    """With an aligner, each photo gives way to its crop, in memory. A .bin's are crops already."""
+    if not aligner or isinstance(pairs.images[0], Encoded):
+        return pairs
+    faces = aligned_faces(aligner, pairs.images)
+    with progress_bar("aligning", len(pairs.images), "photo", iterable=faces, delay=1) as bar:
+        crops = [encode_image(face, ".png") for face in bar]
+    return dataclasses.replace(pairs, images=list(map(Encoded, map(str, pairs.images), crops)))
+
+
+def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.ndarray:
+    """Unlike `embed`, this stops at an unreadable image: a score without its pairs is another protocol's."""
+    return embedder.embed(counted(pairs.images, "embedding", "face"), mirror=mirror)
+
+
+def score_pairs(embeddings: np.ndarray, pairs: Pairs, out: Path | None) -> Verification:
+    result = verify(embeddings, pairs.indices, pairs.same, pairs.folds)
+    if out:
+        write_json(out / "metrics.json", result.metrics())
+        if can_plot():
+            plot_roc(result, out / "roc.png")
+    return result
+
+
+@workflow()
+def evaluate_pairs(
+    *,
+    pairs: Path,
+    model: Path | None = None,
+    images: Path | None = None,
+    embeddings: Path | None = None,
+    out: Path | None = None,
+    mirror: bool = True,
+    threads: int = 0,
+    align: bool = False,
+    detector: Path | None = None,
+) -> Verification:
+    """Scores verification on pairs of faces, as InsightFace does.
+
+    Args:
+        pairs: LFW's pairs.txt, a .bin, CFP's Split/FF or Split/FP folder, or a CSV.
+        model: A run's folder, or a .tflite, .onnx or .engine file.
+        images: The folder of the faces that `pairs` names. A .bin holds its own.
+        embeddings: An .npz of embeddings to score, in place of a model.
+        out: A folder for metrics.json and roc.png.
+        mirror: With a model, add the embedding of each face's mirror image.
+        threads: Threads to infer with. 0 is one a core, up to 8.
+        align: The images are photos: find and align their faces first.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
+
+    Returns:
+        The `accuracy`, that of each of the `folds`, `tar(far)`, and the `genuine` and `impostor` cosines.
+
+    Example:
+        >>> tfface.evaluate_pairs(model="embedder.tflite", pairs="pairs.csv").accuracy
+    """
+    if bool(model) == bool(embeddings):
+        raise InputError("give either --model or --embeddings")
+    if embeddings and (images or align or detector):
+        raise InputError("--images, --align and --detector go with --model, not with --embeddings")
+    if out:
+        check_output(out)
+    if embeddings:
+        stored = Embeddings.load(embeddings)
+        protocol = read_pairs(pairs, stored.paths, embeddings)
+        row_of: dict[Source, int] = {path: row for row, path in enumerate(stored.paths)}
+        return score_pairs(stored.embeddings[[row_of[path] for path in protocol.images]], protocol, out)
+    assert model
+    protocol = load_pairs(pairs, images)
+    aligner, embedder = open_aligner(align, detector, threads), open_model(Embedder, model, threads)
+    return score_pairs(embed_pairs(embedder, cropped_pairs(aligner, protocol), mirror), protocol, out)

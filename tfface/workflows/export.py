@@ -1,0 +1,52 @@
+"""Exports a run."""
+
+from pathlib import Path
+from typing import Any
+
+from tfface.core.errors import InputError
+from tfface.core.quiet import start_tensorflow
+from tfface.core.runs import Run
+from tfface.export.checks import Export, ExportError
+from tfface.export.options import ExportOptions
+from tfface.export.samples import gather_samples
+from tfface.runtime.engines import FORMAT_OF_SUFFIX
+from tfface.workflows.common import check_output
+from tfface.workflows.interface import workflow
+from tfface.workflows.keywords import Paths
+
+
+@workflow(ExportOptions)
+def export_model(*, model: Path, out: Path, calibration: Paths = (), **options: Any) -> Export:
+    """Writes a trained model as one file, and keeps it only if it agrees with the Keras model.
+
+    Args:
+        model: A finished run's folder.
+        out: The file to write: .tflite, .onnx or .engine.
+        calibration: Faces to calibrate and check on, in place of the run's own.
+        **options: `format`, `precision`, `full_integer`, `insightface` and `max_batch`, as in `tfface export --help`.
+
+    Returns:
+        The file's `path` and `info`, and each checked image's cosine or PSNR in `agreement.scores`.
+
+    Example:
+        >>> tfface.export_model(model="runs/mine/embedder", precision="int8", out="small.tflite").agreement.scores.min()
+    """
+    options.setdefault("format", FORMAT_OF_SUFFIX.get(out.suffix.lower(), "tflite"))
+    run, chosen = Run(model), ExportOptions(**options)
+    kind = run.info().kind
+    if chosen.insightface and kind != "embedder":
+        raise InputError(f"{run.path}: --insightface is for embedders, not for this {kind}")
+    check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == chosen.format))
+    chosen.require_libraries()
+    samples = gather_samples(run, calibration, chosen)
+    start_tensorflow()
+    import tensorflow as tf
+
+    from tfface.export.stage import export
+
+    try:
+        # On a GPU, TensorFlow would round the reference to TF32.
+        with tf.device("CPU"):
+            return export(run, chosen, samples, out)
+    except ExportError as error:
+        raise InputError(f"{out} was not written: {error}") from error

@@ -1,0 +1,178 @@
+"""Trains both networks, exports, evaluates and reports."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfface.core.errors import InputError, require_extra
+from tfface.core.images import Encoded
+from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions
+from tfface.core.runs import Run
+from tfface.data.protocols.groups import read_groups
+from tfface.data.sources.faces import FaceSet, load_labeled, load_unlabeled
+from tfface.data.sources.files import is_image_folder
+from tfface.data.sources.lists import LIST_SUFFIXES
+from tfface.data.sources.synthetic import write_sample_set
+from tfface.evaluation.verification import Verification
+from tfface.report.page import Benchmark, Report
+from tfface.runtime.aligner import Aligner, Which
+from tfface.runtime.embedder import Embedder
+from tfface.training.cluster import read_cluster
+from tfface.training.jobs import AugmenterJob, EmbedderJob
+from tfface.workflows import planning
+from tfface.workflows.align import align_folder
+from tfface.workflows.common import open_aligner, open_model
+from tfface.workflows.evaluate_pairs import cropped_pairs, embed_pairs, score_pairs
+from tfface.workflows.export import export_model
+from tfface.workflows.interface import workflow
+from tfface.workflows.keywords import Paths
+from tfface.workflows.recipes import Recipe, default_recipe
+from tfface.workflows.report_parts import Scorer, Subject, augmenter_parts, save_report
+
+log = logging.getLogger(__name__)
+
+_SYNTHETIC = "SYNTHETIC: drawn faces show that everything runs, and say nothing about accuracy on people."
+
+
+@dataclass(frozen=True)
+class PipelineResult:
+    #: The exported embedder.
+    model: Path
+    run: Run
+    augmenter: Run | None
+    #: The exported file's, on the pairs that `scored_on` describes.
+    scores: Verification
+    scored_on: str
+    #: After fine-tuning, a sentence on the change in accuracy.
+    gains: list[str]
+    evaluation: Path
+    report: Path
+    #: A warning, if the faces were drawn ones.
+    banner: str
+    example_faces: list[str]
+
+
+def _crops(aligner: Aligner, sources: Sequence[Path], out: Path, faces: Which) -> list[Path]:
+    """Each folder of photos gives way to a folder of its crops. A .rec holds crops already."""
+    found = list(sources)
+    for place, source in enumerate(sources):
+        if source.is_file() and source.suffix.lower() in LIST_SUFFIXES:
+            raise InputError(f"{source}: --align takes no list; run `tfface align` on its photos, and list the crops")
+        if is_image_folder(source):
+            found[place] = out.with_name(f"{out.name}{place + 1 if place else ''}")
+            log.info("%s", align_folder(aligner, source, found[place], faces).describe())
+    return found
+
+
+def _deliver(
+    job: EmbedderJob, benchmark: Benchmark, unlabeled: FaceSet | None, scored_on: str, banner: str, faces: bool
+) -> PipelineResult:
+    """Exports the finished embedder, and evaluates and reports on the exported file."""
+    model, evaluation, page = (job.run.path.parent / name for name in ("embedder.tflite", "evaluation", "report.html"))
+    log.info("%s", export_model(model=job.run, out=model).table())
+    pairs = benchmark.pairs
+    embeddings = embed_pairs(open_model(Embedder, model), pairs)
+    scores = score_pairs(embeddings, pairs, evaluation)
+
+    subjects = [Subject("the adapted model" if job.init else model.name, model, job.run, embeddings)]
+    if job.init:
+        subjects.insert(0, Subject("the initial model", job.init.path, job.init))
+    entries = list(map(Scorer([benchmark], unlabeled).measure, subjects))
+    findings = save_report(Report(entries, [benchmark], *augmenter_parts(job.augmenter, faces), banner), page)
+    first = [pairs.images[index] for index in pairs.indices[0]]
+    examples = ["faces/a.jpg", "faces/b.jpg"] if isinstance(first[0], Encoded) else list(map(str, first))
+    gains = findings if job.init else []
+    return PipelineResult(model, job.run, job.augmenter, scores, scored_on, gains, evaluation, page, banner, examples)
+
+
+@workflow(EmbedderOptions, LoopOptions, augmenter_=AugmenterOptions)
+def run_pipeline(
+    *,
+    out: Path,
+    labeled: Paths = (),
+    unlabeled: Paths = (),
+    augmenter: Path | None = None,
+    init: Path | None = None,
+    pairs: Path | None = None,
+    images: Path | None = None,
+    align: bool = False,
+    detector: Path | None = None,
+    groups: Path | None = None,
+    faces: bool = True,
+    config: str | None = None,
+    **options: Any,
+) -> PipelineResult | None:
+    """Trains an augmenter and an embedder, exports a .tflite, evaluates it and writes a report.
+
+    Without data it runs the `demo` recipe on drawn faces. Options that start with augmenter_ are the augmenter's.
+
+    Args:
+        out: The folder for all results. The same command resumes it.
+        labeled: A folder with one folder of faces a person, a CSV list, or a .rec.
+        unlabeled: Faces from where the model will serve, in the same forms.
+        augmenter: A finished run of `train augmenter`.
+        init: A finished or imported run to fine-tune. The recipe is then `finetune`.
+        pairs: Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.
+        images: The folder of the faces that `pairs` names.
+        align: The images are photos: find and align their faces first.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
+        groups: A CSV with the columns person or path, and group, for each group's error rates.
+        faces: Show the augmenter's sample grid in the report. Nothing else there holds a face.
+        config: A recipe (cpu, demo, finetune, paper) or a flagfile. Other options win over it.
+        **options: Any other flag of `tfface pipeline --help`, such as `steps` and `augmenter_steps`.
+
+    Returns:
+        The exported `model`, its `run`, its `scores` and the `report`. On a worker that does not write, None.
+
+    Example:
+        >>> tfface.run_pipeline(labeled="people", unlabeled="unlabeled", out="runs/pipeline").scores.accuracy
+    """
+    if not labeled and (unlabeled or pairs or init or align):
+        raise InputError("--unlabeled, --pairs, --init and --align need --labeled; give none of them for the demo")
+    if read_cluster().size > 1 and (align or not labeled):
+        raise InputError("with several workers, give --labeled faces that are aligned already")
+    require_extra("train", "The pipeline")
+    config, banner = config or (default_recipe(init) if labeled else "demo"), "" if labeled else _SYNTHETIC
+    recipe = Recipe(EmbedderOptions, config, options)
+    chosen, loop = planning.embedder_options(recipe, init, options), recipe.read(LoopOptions)
+    augmenter_options = Recipe(AugmenterOptions, config, options, "augmenter_").read(AugmenterOptions)
+    planning.check_sources(out, *labeled, *unlabeled)
+    augmenter_run, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
+    grouped = read_groups(groups, validation) if groups and validation else None
+
+    if aligner := open_aligner(align, detector):
+        labeled = _crops(aligner, labeled, out / "aligned/labeled", "main")
+        unlabeled = _crops(aligner, unlabeled, out / "aligned/unlabeled", "all")
+        validation = validation and cropped_pairs(aligner, validation)
+    if not labeled:
+        log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
+        labeled, unlabeled = ([folder] for folder in write_sample_set(out / "drawn_faces"))
+    people, validation = planning.split_validation(load_labeled(labeled), validation, chosen.holdout)
+    if validation is None:
+        raise InputError(
+            "nothing to evaluate on: give --pairs and --images, or a --holdout above 0 with at least four "
+            "people, two of whom have two faces"
+        )
+    if groups and not pairs:
+        grouped = read_groups(groups, validation)
+    footage = load_unlabeled(unlabeled) if unlabeled else None
+
+    # Both runs are checked before either starts.
+    first = None
+    if footage and chosen.augmented_share and not (augmenter_run or chosen.handwritten):
+        augmenter_run = Run(out / "augmenter")
+        first = planning.checked(AugmenterJob(augmenter_run, augmenter_options, loop, people, footage))
+    job = EmbedderJob(
+        Run(out / "embedder"), chosen, loop, people, footage, augmenter_run, validation, Run(init) if init else None
+    )
+    job = planning.embedder_job(job)
+    if first:
+        planning.run_job(first)
+    planning.run_job(job)
+    if not read_cluster().is_writer:
+        return None
+    scored_on = str(pairs or f"{len(set(validation.people))} people set aside from training")
+    benchmark = Benchmark(pairs.name if pairs else scored_on, validation, grouped)
+    return _deliver(job, benchmark, footage, scored_on, banner, faces)

@@ -1,0 +1,92 @@
+"""`config`: a recipe that ships with tfface, or the user's own flagfile."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tfface import configs
+from tfface.core.errors import InputError
+from tfface.core.files import read_lines
+from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
+from tfface.core.runs import Run
+from tfface.workflows.keywords import Keyword, Paths, find_keyword, option_keywords
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+#: What the names of each network's recipe files begin with.
+NETWORKS: dict[type[Options], str] = {AugmenterOptions: "augmenter", EmbedderOptions: "embedder", ViewOptions: "views"}
+#: The options that fine-tuning takes from the first model.
+NETWORK_SHAPE = ("backbone", "embedding_size")
+
+
+def _recipe_files(network: type[Options]) -> dict[str, Path]:
+    files = Path(configs.__file__).parent.glob(f"{NETWORKS[network]}_*.cfg")
+    return {file.stem.partition("_")[2]: file for file in sorted(files)}
+
+
+def default_recipe(init: object) -> str:
+    return "finetune" if init else "cpu"
+
+
+def _read_line(text: str, keywords: Mapping[str, Keyword]) -> tuple[Keyword, Any]:
+    parts = re.fullmatch(r"""--(\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", text)
+    if not parts or re.search(r"\s--\w", parts[3] or ""):
+        raise InputError(f"expected one --flag=value; got {text[:80]!r}")
+    name, value = parts[1].lower(), parts[3]
+    negated = value is None and name.removeprefix("no") in keywords.keys() - {name}
+    keyword = find_keyword(keywords, name[2:] if negated else name)
+    if value is None and keyword.kind is not bool:
+        raise InputError(f"--{keyword.name} needs a value")
+    return keyword, keyword.read(not negated if value is None else value)
+
+
+def _read_flagfile(path: Path, keywords: Mapping[str, Keyword]) -> dict[str, Any]:
+    """absl's own reader drops the first flag after a BOM, and takes a trailing comment into the value."""
+    values: dict[str, Any] = {}
+    for number, line in read_lines(path):
+        if text := re.sub(r"(^|\s)#.*", "", line).strip():
+            try:
+                keyword, value = _read_line(text, keywords)
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from error
+            values[keyword.name] = values.get(keyword.name, ()) + value if keyword.kind == Paths else value
+    return values
+
+
+def read_config(
+    config: str, network: type[Options], keywords: Mapping[str, Keyword], parents: tuple[Path, ...] = ()
+) -> dict[str, Any]:
+    """What the user's flagfiles set. Its `config`, if any, is the recipe that they build on."""
+    if config.lower() in _recipe_files(network):
+        return {"config": config.lower()}
+    path = (parents[-1].parent if parents else Path()) / os.path.expanduser(config)
+    if not path.is_file():
+        raise InputError(f"--config={config} is neither a recipe ({', '.join(_recipe_files(network))}) nor a file")
+    if path.resolve() in parents:
+        raise InputError(f"{path}: includes itself")
+    values, run = _read_flagfile(path, keywords), Run(path.parent)
+    if path == run.flagfile and run.is_started:
+        # What a run's own file lacks did not exist yet, and so had its default, whatever the recipe says now.
+        values = dataclasses.asdict(network()) | values
+    base = values.pop("config", None)
+    return (read_config(base, network, keywords, (*parents, path.resolve())) if base else {}) | values
+
+
+class Recipe:
+    """One network's options: the caller's, or else the recipe's, or else the paper's."""
+
+    def __init__(self, network: type[Options], name: str, given: Mapping[str, Any], prefix: str = "") -> None:
+        files, self._prefix = _recipe_files(network), prefix
+        keywords = {keyword.name: keyword for cls in (network, LoopOptions) for keyword in option_keywords(cls)}
+        # Fine-tuning an embedder changes nothing about its augmenter.
+        self.values = _read_flagfile(files.get(name, files["cpu"]), keywords)
+        self.values |= {name: given[prefix + name] for name in keywords if prefix + name in given}
+
+    def read(self, cls: type[OptionsT]) -> OptionsT:
+        try:
+            return cls(**{f.name: self.values[f.name] for f in dataclasses.fields(cls) if f.name in self.values})
+        except InputError as error:
+            raise InputError(f"{self._prefix.replace('_', ': ')}{error}") from error

@@ -1,0 +1,125 @@
+"""Trains one network."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tfface.core.errors import InputError
+from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
+from tfface.core.runs import Run
+from tfface.data.sources.faces import load_labeled, load_unlabeled
+from tfface.data.sources.views import load_views
+from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
+from tfface.workflows import planning
+from tfface.workflows.interface import workflow
+from tfface.workflows.keywords import Paths
+from tfface.workflows.recipes import Recipe, default_recipe
+
+Trainer = Callable[[Job], object]
+
+
+@workflow(AugmenterOptions, LoopOptions)
+def train_augmenter(
+    *,
+    labeled: Paths,
+    unlabeled: Paths,
+    out: Path,
+    config: str = "cpu",
+    trainer: Trainer = planning.run_job,
+    **options: Any,
+) -> Run:
+    """Trains a network that gives clean faces the blur, colour and light of the unlabeled ones.
+
+    Args:
+        labeled: Clean faces: a folder, a CSV list or a .rec. Who they are does not matter here.
+        unlabeled: The faces whose styles to learn.
+        out: The run's folder. The same command resumes it.
+        config: A recipe (cpu, demo, paper) or a flagfile. Other options win over it.
+        trainer: What runs the checked job, in TensorFlow's place.
+        **options: Any other flag of `tfface train augmenter --help`, such as `steps` and `seed`.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> tfface.train_augmenter(labeled="people", unlabeled="unlabeled", out="runs/augmenter").sample_grids
+    """
+    run, recipe = Run(out), Recipe(AugmenterOptions, config, options)
+    chosen, loop = recipe.read(AugmenterOptions), recipe.read(LoopOptions)
+    planning.check_sources(out, *labeled, *unlabeled)
+    trainer(planning.checked(AugmenterJob(run, chosen, loop, load_unlabeled(labeled), load_unlabeled(unlabeled))))
+    return run
+
+
+@workflow(EmbedderOptions, LoopOptions)
+def train_embedder(
+    *,
+    labeled: Paths,
+    out: Path,
+    unlabeled: Paths = (),
+    augmenter: Path | None = None,
+    init: Path | None = None,
+    pairs: Path | None = None,
+    images: Path | None = None,
+    config: str | None = None,
+    trainer: Trainer = planning.run_job,
+    **options: Any,
+) -> Run:
+    """Trains an embedder. Unlabeled faces add domain alignment (DA), and an augmenter learned augmentation (AN).
+
+    Args:
+        labeled: A folder with one folder of faces a person, a CSV list, or a .rec.
+        out: The run's folder. The same command resumes it.
+        unlabeled: Faces from where the model will serve, in the same forms.
+        augmenter: A finished run of `train augmenter`.
+        init: A finished or imported run to fine-tune. The recipe is then `finetune`.
+        pairs: Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.
+        images: The folder of the faces that `pairs` names.
+        config: A recipe (cpu, demo, finetune, paper) or a flagfile. Other options win over it.
+        trainer: What runs the checked job, in TensorFlow's place.
+        **options: Any other flag of `tfface train embedder --help`, such as `steps` and `seed`.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> tfface.train_embedder(labeled="people", unlabeled="unlabeled", steps=2000, out="runs/embedder").info()
+    """
+    run, recipe = Run(out), Recipe(EmbedderOptions, config or default_recipe(init), options)
+    chosen, loop = planning.embedder_options(recipe, init, options), recipe.read(LoopOptions)
+    planning.check_sources(out, *labeled, *unlabeled)
+    trained, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
+    faces, validation = planning.split_validation(load_labeled(labeled), validation, chosen.holdout)
+    footage = load_unlabeled(unlabeled) if unlabeled else None
+    job = EmbedderJob(run, chosen, loop, faces, footage, trained, validation, Run(init) if init else None)
+    trainer(planning.embedder_job(job))
+    return run
+
+
+@workflow(ViewOptions, LoopOptions)
+def train_views(
+    *, data: Path, out: Path, config: str = "cpu", trainer: Trainer = planning.run_job, **options: Any
+) -> Run:
+    """Trains a generator that shows a person or object from other sides. Test identities are left out.
+
+    Args:
+        data: A manifest (path,identity,view), its folder, or a CompCars or Multi-PIE folder.
+        out: The run's folder. The same command resumes it.
+        config: A recipe (compcars, cpu, multipie) or a flagfile. Other options win over it.
+        trainer: What runs the checked job, in TensorFlow's place.
+        **options: Any other flag of `tfface train views --help`, such as `steps` and `seed`.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> tfface.train_views(data="heads", out="runs/views").info().views
+    """
+    run, recipe = Run(out), Recipe(ViewOptions, config, options)
+    chosen, loop = recipe.read(ViewOptions), recipe.read(LoopOptions)
+    planning.check_sources(out)
+    training, _ = load_views(data, chosen.image_size)
+    if len(training.images.people) < 2:
+        raise InputError(f"{data}: needs at least two training identities; has {len(training.images.people)}")
+    trainer(planning.checked(ViewJob(run, chosen, loop, training)))
+    return run
