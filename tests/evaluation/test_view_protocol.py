@@ -37,7 +37,7 @@ def turn_into_one_person(pixels, views, noise):
 def test_only_a_generator_that_keeps_identity_and_turns_scores_on_both(generate, expected):
     protocol = ViewProtocol(coded(3, 4), coded(8, 4), 4, [2, 8], fit_one_channel)
     generated = protocol.other_views(generate, protocol.inputs)
-    metrics = protocol.metrics(generated, None)
+    metrics = protocol.scores(generated, None).metrics()
     assert (
         tuple(metrics["generated"][name] for name in ("identity_top1_of_2", "identity_top1_of_8", "view_accuracy"))
         == expected
