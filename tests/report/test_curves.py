@@ -1,10 +1,12 @@
 import contextlib
+import struct
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 from support import run_python
 from tfface.report.curves import read_curves
@@ -51,15 +53,14 @@ def test_a_changed_value_is_reported(tmp_path, written, caplog):
     assert "events.out.tfevents.1: is damaged" in caplog.text
 
 
-def test_a_huge_claimed_record_needs_neither_memory_nor_tensorflow(tmp_path, written):
+def test_a_huge_claimed_record_ends_the_curves_with_one_warning(tmp_path, written):
     code = """
-import pathlib, resource, struct, sys
-from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+import os, pathlib, sys
+os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)
 from tfface.report.curves import read_curves
-resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
-path, length = pathlib.Path(sys.argv[1]), struct.pack("<Q", 2**63 + 5)
-path.write_bytes(path.read_bytes() + length + struct.pack("<I", masked_crc32c(length)) + bytes(99))
-print(len(read_curves(path.parent)["loss/a"]), "tensorflow" in sys.modules)
+print(len(read_curves(pathlib.Path(sys.argv[1]))["loss/a"]))
 """
-    (tmp_path / "events.out.tfevents.1").write_bytes(written)
-    assert run_python(code, tmp_path / "events.out.tfevents.1").stdout == "6 False\n"
+    path, claim = tmp_path / "events.out.tfevents.1", struct.pack("<Q", 2**40)
+    path.write_bytes(written + claim + struct.pack("<I", masked_crc32c(claim)) + bytes(99))
+    result = run_python(code, tmp_path)
+    assert (result.stdout, result.stderr) == ("6\n", f"{path}: is damaged or cut off, so its curves stop there\n")

@@ -1,56 +1,43 @@
-"""Reads the scalars in a run's TensorBoard logs. TensorBoard's own readers would import TensorFlow."""
+"""Reads the scalars in a run's TensorBoard logs."""
 
 import logging
-import os
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from tfface.core.quiet import start_tensorflow
+
 log = logging.getLogger(__name__)
 
-# A record is its length, the length's checksum, the event, and the event's checksum.
-_HEADER = struct.Struct("<QI")
-_CHECKSUM = struct.Struct("<I")
-# Anything longer is a picture.
-_LONGEST_SCALAR_EVENT = 1024
+# Around each event stand its length and two checksums.
+_FRAME_BYTES = 16
 
 
-def _short_records(path: Path) -> Iterator[bytes]:
-    """Stops quietly at a last record that is cut off, as a killed or running job leaves one."""
-    from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
-
+def _record_ends(path: Path) -> Iterator[int]:
+    """Of the records that fit in the file. One that claims a terabyte would crash TensorFlow's reader."""
+    end, size = 0, path.stat().st_size
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        while len(header := file.read(_HEADER.size)) == _HEADER.size:
-            length, checksum = _HEADER.unpack(header)
-            if masked_crc32c(header[:8]) != checksum:
-                raise ValueError("a length fails its checksum")
-            if file.tell() + length + _CHECKSUM.size > size:
-                return
-            if length > _LONGEST_SCALAR_EVENT:
-                file.seek(length + _CHECKSUM.size, os.SEEK_CUR)
-                continue
-            record = file.read(length)
-            if _CHECKSUM.pack(masked_crc32c(record)) != file.read(_CHECKSUM.size):
-                raise ValueError("an event fails its checksum")
-            yield record
+        while (end := end + int.from_bytes(file.read(8), "little") + _FRAME_BYTES) <= size:
+            yield file.seek(end)
 
 
 def _scalars(path: Path) -> Iterator[tuple[float, str, int, float]]:
     """Yields (time, tag, step, value)."""
-    from google.protobuf.message import DecodeError
-    from tensorboard.compat.proto.event_pb2 import Event
+    # The loader would import it, noisily.
+    start_tensorflow()
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+    from tensorboard.util.tensor_util import make_ndarray
 
-    try:
-        for event in map(Event.FromString, _short_records(path)):
-            for value in event.summary.value:
-                if value.metadata.plugin_data.plugin_name == "scalars":
-                    # tf.summary.scalar always writes one float32.
-                    yield event.wall_time, value.tag, event.step, *struct.unpack("<f", value.tensor.tensor_content)
-    except (ValueError, DecodeError, struct.error) as error:
-        log.warning("%s: is damaged (%s), so its curves stop there", path, error)
+    read = 0
+    for end, event in zip(_record_ends(path), LegacyEventFileLoader(str(path)).Load(), strict=False):
+        read = end
+        for value in event.summary.value:
+            if value.metadata.plugin_data.plugin_name == "scalars":
+                yield event.wall_time, value.tag, event.step, make_ndarray(value.tensor).item()
+    # The loader stops at a bad checksum without a word.
+    if read < path.stat().st_size:
+        log.warning("%s: is damaged or cut off, so its curves stop there", path)
 
 
 def read_curves(logs: Path) -> dict[str, np.ndarray]:
