@@ -38,8 +38,8 @@ def write_hostile_files(folder):
         "doubling.bin": (b"\x80\2})" + b"q\0h\0\x86" * 99 + b"Ns.", "a key or name is not a short text"),
         "repeats.bin": (pickle.dumps(([bytearray(image)] * 20_000, [True] * 10_000)), "needs pairs of one person"),
         "foreign.bin": (pickle.dumps(np.zeros), "names 'numpy.zeros'"),
-        "header.pt": (struct.pack("<Q", 2**60) + b"{}", "claims a header"),
-        "nested.pt": (struct.pack("<Q", len(nested) + 5) + b'{"a":' + nested, "recursion"),
+        "header.pt": (struct.pack("<Q", 2**60) + b"{}", "header too large"),
+        "nested.pt": (struct.pack("<Q", len(nested) + 5) + b'{"a":' + nested, "invalid JSON"),
     }
     causes = {}
     for name, (data, cause) in claims.items():
@@ -50,7 +50,7 @@ def write_hostile_files(folder):
         save_zip(huge, folder / "zip.pt"): "its tensors claim 536,870,912 bytes",
         save_legacy(huge, folder / "legacy.pt"): "ends before its tensors do",
         save_zip({NAME: View(Storage(VALUES), 0, (2**40,), (0,))}, folder / "wide.pt"): "claims 1,099,511,627,776",
-        save_safetensors({NAME: VALUES}, folder / "shape.pt", shape=[2**40]): "claims 4,398,046,511,104 bytes",
+        save_safetensors({NAME: VALUES}, folder / "shape.pt", shape=[2**40]): "invalid shape",
     }
 
 

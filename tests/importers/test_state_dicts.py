@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch_files import Storage, View, save_legacy, save_safetensors, save_zip
 
 from tfface import InputError
+from tfface.importers import state_dicts
 from tfface.importers.state_dicts import read_tensors
 
 SAVERS = [save_zip, save_legacy, save_safetensors]
@@ -60,6 +61,20 @@ def test_only_the_chosen_tensors_are_read(tmp_path):
 def test_bad_tensors_name_the_file_and_cause(save, tensor, message, tmp_path):
     with pytest.raises(InputError, match=rf"w\.pt: .*{message}"):
         read_tensors(save({"w": tensor}, tmp_path / "w.pt"))
+
+
+@pytest.mark.parametrize("save", SAVERS)
+def test_the_size_limit_counts_only_the_chosen_tensors(save, tmp_path, monkeypatch):
+    monkeypatch.setattr(state_dicts, "MAX_BYTES", 100)
+    path = save({"a": VALUES, "b": VALUES + 1}, tmp_path / "w.pt")
+    np.testing.assert_equal(read_tensors(path, lambda names: ["b"]), {"b": VALUES + 1})
+    with pytest.raises(InputError, match="claim 192 bytes; at most 100"):
+        read_tensors(path)
+
+
+def test_a_type_that_numpy_lacks_is_named(tmp_path):
+    with pytest.raises(InputError, match="w has the unknown type F8_E4M3"):
+        read_tensors(save_safetensors({"w": VALUES}, tmp_path / "w.pt", dtype="F8_E4M3", shape=[96]))
 
 
 def test_other_files_are_told_apart(tmp_path):

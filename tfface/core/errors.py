@@ -13,7 +13,17 @@ class MissingExtraError(ImportError):
 
 
 _EXTRA_MODULES = {
-    "train": ("tensorflow", "keras", "tensorboard", "matplotlib", "jinja2", "filelock", "scipy", "sklearn"),
+    "train": (
+        "tensorflow",
+        "keras",
+        "tensorboard",
+        "matplotlib",
+        "jinja2",
+        "filelock",
+        "safetensors",
+        "scipy",
+        "sklearn",
+    ),
     "export": ("tensorflow", "keras", "tf2onnx", "onnx", "onnxruntime"),
     "onnx": ("onnxruntime",),
     "tensorrt": ("cuda",),

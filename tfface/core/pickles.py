@@ -1,7 +1,10 @@
 """Reads a pickle as data. Nothing that it names is imported or called.
 
-`pickle.Unpickler` with a strict `find_class` would not do: five bytes make it allocate gigabytes
-for its memo, and a deeply nested dictionary key crashes the interpreter.
+A `pickle.Unpickler` with a strict `find_class` runs no foreign code either, but cannot promise to end,
+or to stay within bounds of memory, as these need no class and pass no hook. On Python 3.11, seven bytes
+make it fill a gigabyte for its memo, a deeply nested tuple as a key crashes the interpreter, and a key
+of 300 bytes that doubles at each level is hashed for ever. Here steps and values are limited, and a key
+is a short text or a whole number.
 """
 
 import codecs

@@ -1,7 +1,6 @@
 """Reads tensors from what `torch.save` and safetensors write, without PyTorch."""
 
 import io
-import json
 import math
 import os
 import struct
@@ -21,7 +20,6 @@ MAX_TENSORS = 100_000
 
 _MAX_NESTING = 4
 _MAX_RANK = 8
-_MAX_HEADER_BYTES = 16 * 2**20
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 # PyTorch's name for a type, safetensors' name, and its bytes in NumPy. NumPy has no bfloat16.
@@ -57,16 +55,17 @@ class _Storage(NamedTuple):
 
 
 class _Tensor(NamedTuple):
-    """A view of a storage, counted in elements. Without `strides` it is contiguous."""
+    """A view of a storage, counted in elements."""
 
     storage: _Storage
     shape: Any
-    offset: Any = 0
-    strides: Any = None
+    offset: Any
+    strides: Any
 
 
 #: The tensors by name, and a function that gives a storage's bytes.
 _Contents: TypeAlias = tuple[dict[str, _Tensor], Callable[[_Storage], bytes]]
+_Chooser: TypeAlias = Callable[[list[str]], Iterable[str]]
 
 
 def _are_counts(values: Any) -> bool:
@@ -112,14 +111,6 @@ def _unpickle(stream: IO[bytes], path: Path) -> tuple[dict[str, _Tensor], dict[s
     return _tensors_in(read_pickle(stream, path, _ALLOWED, resolve)), storages
 
 
-def _reader_at(file: IO[bytes], starts: dict[str, int]) -> Callable[[_Storage], bytes]:
-    def read(storage: _Storage) -> bytes:
-        file.seek(starts[storage.key])
-        return file.read(storage.size)
-
-    return read
-
-
 def _open_zip(file: IO[bytes], path: Path) -> _Contents:
     archive = zipfile.ZipFile(file)
     names = archive.namelist()
@@ -160,40 +151,12 @@ def _open_legacy(file: IO[bytes], path: Path, size: int) -> _Contents:
                 if length != storages[key].length:
                     raise ValueError("it gives two lengths for one tensor")
                 file.seek(storages[key].size, os.SEEK_CUR)
-    return tensors, _reader_at(file, starts)
 
+    def read(storage: _Storage) -> bytes:
+        file.seek(starts[storage.key])
+        return file.read(storage.size)
 
-def _open_safetensors(file: IO[bytes], size: int) -> _Contents:
-    length = int.from_bytes(file.read(8), "little")
-    if length > min(size - 8, _MAX_HEADER_BYTES):
-        raise ValueError(f"it claims a header of {length:,} bytes")
-    tensors, starts = {}, {}
-    for name, entry in json.loads(file.read(length)).items():
-        match entry:
-            case {"dtype": str(kind), "shape": shape, "data_offsets": [int(start), int(stop)]} if _are_counts(shape):
-                if 8 + length + stop > size:
-                    raise ValueError("it ends before its tensors do")
-                if kind not in _DTYPES:
-                    raise ValueError(f"{name[:100]} has the unknown type {kind[:20]}")
-                storage = _Storage(name, kind, math.prod(shape))
-                if start < 0 or stop - start != storage.size:
-                    raise ValueError(f"{name[:100]} claims {storage.size:,} bytes and has {stop - start:,}")
-                tensors[name], starts[name] = _Tensor(storage, shape), 8 + length + start
-            case _ if name != "__metadata__":
-                raise ValueError(f"its header does not describe {name[:100]}")
-    return tensors, _reader_at(file, starts)
-
-
-def _open(file: IO[bytes], path: Path, size: int) -> _Contents:
-    opening = file.read(9)
-    file.seek(0)
-    if opening[8:] == b"{":
-        return _open_safetensors(file, size)
-    if opening.startswith(b"PK"):
-        return _open_zip(file, path)
-    if opening.startswith(b"\x80"):
-        return _open_legacy(file, path, size)
-    raise InputError(f"{path}: is {'neither a PyTorch file nor safetensors' if opening else 'empty'}")
+    return tensors, read
 
 
 def _elements(storage: _Storage, data: bytes) -> np.ndarray:
@@ -206,12 +169,10 @@ def _elements(storage: _Storage, data: bytes) -> np.ndarray:
 
 def _view(name: str, tensor: _Tensor, elements: np.ndarray) -> np.ndarray:
     _, shape, offset, strides = tensor
-    if not (_are_counts(shape) and _are_counts([offset]) and (strides is None or _are_counts(strides))):
+    if not (_are_counts(shape) and _are_counts([offset]) and _are_counts(strides)):
         raise ValueError(f"{name} has an impossible shape")
     if math.prod(shape) * elements.itemsize > MAX_BYTES:
         raise ValueError(f"{name} claims {math.prod(shape):,} values")
-    if strides is None:
-        return elements.reshape(shape)
     # Python's integers cannot overflow, as NumPy's own check of the bounds could.
     last = offset + sum((side - 1) * stride for side, stride in zip(shape, strides, strict=True))
     if all(shape) and last >= len(elements):
@@ -219,21 +180,55 @@ def _view(name: str, tensor: _Tensor, elements: np.ndarray) -> np.ndarray:
     return np.lib.stride_tricks.as_strided(elements[offset:], shape, [step * elements.itemsize for step in strides])
 
 
-def read_tensors(path: Path, choose: Callable[[list[str]], Iterable[str]] = list) -> dict[str, np.ndarray]:
+def _check_size(storages: Iterable[_Storage], file_size: int) -> None:
+    if (claimed := sum(storage.size for storage in storages)) > (most := min(file_size, MAX_BYTES)):
+        raise ValueError(f"its tensors claim {claimed:,} bytes; at most {most:,} can be read")
+
+
+def _read_torch(contents: _Contents, size: int, choose: _Chooser) -> dict[str, np.ndarray]:
+    tensors, read = contents
+    chosen = {name: tensors[name] for name in choose(list(tensors))}
+    storages = {tensor.storage for tensor in chosen.values()}
+    _check_size(storages, size)
+    elements = {storage: _elements(storage, read(storage)) for storage in storages}
+    return {name: _view(name, tensor, elements[tensor.storage]) for name, tensor in chosen.items()}
+
+
+def _read_safetensors(path: Path, size: int, choose: _Chooser) -> dict[str, np.ndarray]:
+    # Here, as the base install lacks them. ml_dtypes teaches NumPy bfloat16.
+    from ml_dtypes import bfloat16
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        file = safe_open(path, "numpy")
+    except SafetensorError as error:
+        raise ValueError(error) from error
+    with file:
+        parts = {name: file.get_slice(name) for name in choose(file.keys())}
+        storages = [_Storage(name, part.get_dtype(), math.prod(part.get_shape())) for name, part in parts.items()]
+        if odd := next((storage for storage in storages if storage.kind not in _DTYPES), None):
+            raise ValueError(f"{odd.key[:100]} has the unknown type {odd.kind}")
+        _check_size(storages, size)
+        tensors = ((name, file.get_tensor(name)) for name in parts)
+        return {name: values.astype(np.float32) if values.dtype == bfloat16 else values for name, values in tensors}
+
+
+def read_tensors(path: Path, choose: _Chooser = list) -> dict[str, np.ndarray]:
     """Reads the tensors whose names `choose` picks out of all the file's. They may share memory.
 
     So a checkpoint's optimizer and class weights, which may be far larger than its backbone, cost no memory.
     """
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
+        size, opening = path.stat().st_size, file.read(9)
+        file.seek(0)
         try:
-            tensors, read = _open(file, path, size)
-            chosen = {name: tensors[name] for name in choose(list(tensors))}
-            storages = {tensor.storage for tensor in chosen.values()}
-            if (claimed := sum(storage.size for storage in storages)) > min(size, MAX_BYTES):
-                raise ValueError(f"its tensors claim {claimed:,} bytes; at most {min(size, MAX_BYTES):,} can be read")
-            elements = {storage: _elements(storage, read(storage)) for storage in storages}
-            return {name: _view(name, tensor, elements[tensor.storage]) for name, tensor in chosen.items()}
+            if opening[8:] == b"{":
+                return _read_safetensors(path, size, choose)
+            if opening.startswith(b"PK"):
+                return _read_torch(_open_zip(file, path), size, choose)
+            if opening.startswith(b"\x80"):
+                return _read_torch(_open_legacy(file, path, size), size, choose)
+            raise InputError(f"{path}: is {'neither a PyTorch file nor safetensors' if opening else 'empty'}")
         except ForeignNameError as error:
             raise InputError(f"{error}. Save the backbone's state_dict() alone") from error
         except InputError:
