@@ -10,7 +10,7 @@ from tfface import InputError
 from tfface.core.images import write_image
 from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.data.sources.lists import read_list
-from tfface.data.tables import SEPARATORS, split_line
+from tfface.data.tables import SEPARATORS
 
 ROWS = "in/a.png,Zoë\nin/b.png,Bo\nin/c.png,Zoë\n"
 CLEAN = "path,identity\n" + ROWS
@@ -46,6 +46,7 @@ def shades(faces):
         CLEAN.replace(",", ", ").replace("Bo", '"Bo"').replace("ë", "e\u0308", 1),
         CLEAN.replace("in/", "{root}/in/"),
         CLEAN + CLEAN,
+        CLEAN.replace("identity", "identity,notes").replace("Bo", 'Bo,"retake\nblurry, dark"'),
         "\n".join("x," + ",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
     ],
 )
@@ -61,14 +62,14 @@ def test_a_list_is_read_however_it_was_saved(root, text):
 def test_unlabeled_faces_need_only_paths(root, header):
     path = saved(root, header + "in/d e, f.png\nin/b.png\n")
     assert shades(load_unlabeled([path])) == [3, 1]
-    with pytest.raises(InputError, match="needs a header line with the columns path, identity"):
+    with pytest.raises(InputError, match="has no header line with the columns path, identity"):
         load_labeled([path])
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("identity", "age", "needs a header line"),
+        ("identity", "age", "has no header line"),
         (ROWS, "", "lists no images"),
         (",Bo", ",", "line 3: has no identity"),
         (",Bo", ",Bo,1", "line 3: has 3 cells under 2 columns"),
@@ -112,12 +113,6 @@ def test_whatever_was_written_is_read_back(root, rows, separator):
     with (root / "written.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("path", "identity"), *rows.items()])
     assert read_list(root / "written.csv", labeled=True) == (list(rows), list(rows.values()))
-
-
-@given(st.text('a \t,;"\0', min_size=1), st.sampled_from(SEPARATORS + " "))
-def test_a_line_is_split_as_the_csv_module_does(root, line, separator):
-    expected = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    assert split_line(root, 1, line, separator) == [cell.strip() for cell in expected]
 
 
 @given(st.sampled_from([CLEAN, ROWS]), st.integers(0, len(CLEAN)), st.integers(0, 9), st.text('.\t\n\r ,;"\0a/'))

@@ -131,6 +131,7 @@ def load_table(folder, text):
         "\ufeffOur pairs;;\r\n\r\n" + TABLE.replace(",", ";").replace("\n", "\r\n;;\r\n"),
         TABLE.replace("/", "\\").replace(",1\n", ",TRUE\n").replace(",0\n", ",No\n"),
         'n,Same,Path1,Path2\n1,1.0,./a/1.jpg,"a/2.PNG"\n2,0,Zoë.jpg,a/1.jpg',
+        TABLE.replace("same", "same,notes").replace(",1\n", ',1,"x\ny"\n'),
         TABLE.partition("\n")[2],
         TABLE.partition("\n")[2].replace(",", " "),
     ],

@@ -11,11 +11,12 @@ from identification_reference import nearest_point_by_sklearn, ranks_by_loops, t
 
 from support import run_cli, run_python, unit
 from tfface import InputError
+from tfface.core import files
 from tfface.core.images import write_image
-from tfface.data import long_lists
 from tfface.data.protocols.ijb import read_ijb, read_subjects
 from tfface.data.protocols.ijbs import read_ijbs
 from tfface.data.sources.synthetic import draw_face
+from tfface.data.tables import read_array
 from tfface.evaluation.identification import REPORTED_RANKS
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.embeddings import Embeddings
@@ -222,11 +223,11 @@ def test_rows_survive_any_separator_and_block_size(tmp_path_factory, rows, separ
     path = tmp_path_factory.getbasetemp() / "rows.txt"
     path.write_bytes(end.join([header, *(separator.join(map(str, row)) for row in rows)]).encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(long_lists, "_BLOCK", block)
-        assert long_lists.read_rows(path, np.dtype("i4,i4,i4"), "numbers").tolist() == rows
+        patch.setattr(files, "_BLOCK", block)
+        assert read_array(path, np.dtype("i4,i4,i4"), "numbers", 2**20).tolist() == rows
         path.write_bytes(path.read_bytes() + b"\n1 2")
         with pytest.raises(InputError, match=f"line {len(path.read_text().splitlines())}: expected numbers"):
-            long_lists.read_rows(path, np.dtype("i4,i4,i4"), "numbers")
+            read_array(path, np.dtype("i4,i4,i4"), "numbers", 2**20)
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,8 @@ from typing import Any
 from tfface.core.errors import InputError
 
 MAX_TEXT_BYTES = 256 * 2**20
+MAX_LINE = 2**20
+_BLOCK = 2**17
 
 
 @contextlib.contextmanager
@@ -32,17 +34,29 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def iterate_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yields a text file's lines that are not blank, each with its line number."""
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: is larger than the {MAX_TEXT_BYTES // 2**20} MB that a text file may be")
+def iterate_blocks(path: Path, most_bytes: int) -> Iterator[tuple[int, str]]:
+    """Yields a text file in runs of whole lines, each with its first line's number."""
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path}: is larger than the {most_bytes // 2**20:,} MB that such a file may be")
+    number = 1
     try:
         with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    yield number, line.removesuffix("\n")
+            while block := file.read(_BLOCK):
+                rest, last = file.readline(MAX_LINE), number + block.count("\n")
+                if len(rest) == MAX_LINE:
+                    raise InputError(f"{path}, line {last}: has over {MAX_LINE:,} characters")
+                yield number, block + rest
+                number = last + 1
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text ({error.reason}); save it as UTF-8") from error
+
+
+def iterate_lines(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> Iterator[tuple[int, str]]:
+    """Yields a text file's lines that are not blank, each with its line number."""
+    for first, block in iterate_blocks(path, most_bytes):
+        for number, line in enumerate(block.split("\n"), first):
+            if line.strip():
+                yield number, line
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

@@ -7,8 +7,7 @@ import numpy as np
 
 from tfface.core.errors import InputError, first_few
 from tfface.core.folders import check_folder
-from tfface.data.long_lists import read_rows
-from tfface.data.tables import read_table
+from tfface.data.tables import read_array, read_table
 from tfface.evaluation.ijb import Ijb, Subjects
 
 log = logging.getLogger(__name__)
@@ -17,6 +16,7 @@ log = logging.getLogger(__name__)
 MARKERS = {"IJB-B": "ijbb_face_tid_mid.txt", "IJB-C": "ijbc_face_tid_mid.txt", "IJB-S": "cs6_metadata.csv"}
 # Template numbers index a table. IJB-C's stay below 200,000.
 MAX_TEMPLATE = 10_000_000
+MAX_LIST_BYTES = 2**29
 
 _GALLERIES = {"IJB-B": ("S1", "S2"), "IJB-C": ("G1", "G2")}
 _FACE = np.dtype([("name", object), ("template", np.int32), ("media", np.int64)])
@@ -66,7 +66,7 @@ class _Templates:
 
 
 def _read_detections(path: Path, faces: np.ndarray, faces_path: Path, warp: bool) -> np.ndarray:
-    detections = read_rows(path, _DETECTION, "a name, ten coordinates and a score")
+    detections = read_array(path, _DETECTION, "a name, ten coordinates and a score", MAX_LIST_BYTES)
     if len(detections) != len(faces):
         raise InputError(f"{path}: has {len(detections):,} faces, but {faces_path.name} has {len(faces):,}")
     landmarks, scores = detections["landmarks"], detections["score"]
@@ -85,7 +85,7 @@ def _read_detections(path: Path, faces: np.ndarray, faces_path: Path, warp: bool
 
 
 def _read_pairs(path: Path, templates: _Templates) -> tuple[np.ndarray, np.ndarray]:
-    rows = read_rows(path, _PAIR, "two templates and 0 or 1")
+    rows = read_array(path, _PAIR, "two templates and 0 or 1", MAX_LIST_BYTES)
     same = rows["label"] == 1
     if (wrong := rows[rows["label"] != same]).size:
         first, second = wrong["templates"][0]
@@ -144,7 +144,7 @@ def read_ijb(name: str, meta: Path, *, warp: bool = True) -> Ijb:
     if not has_pairs:
         log.warning("%s: skipping 1:1, for lack of %s", meta, pairs_path.name)
 
-    faces = read_rows(faces_path, _FACE, "a name, a template and a media number")
+    faces = read_array(faces_path, _FACE, "a name, a template and a media number", MAX_LIST_BYTES)
     detections = _read_detections(meta / f"{prefix}_name_5pts_score.txt", faces, faces_path, warp)
     templates = _Templates(faces_path, faces["template"])
     searches = [] if absent else _read_searches(search_paths, templates)

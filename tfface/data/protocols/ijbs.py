@@ -11,8 +11,8 @@ import numpy as np
 from tfface.core.errors import InputError, first_few
 from tfface.core.folders import check_folder, without_bystanders
 from tfface.core.images import IMAGE_SUFFIXES
-from tfface.data.long_lists import bad_line, read_blocks
 from tfface.data.protocols.ijb import MARKERS
+from tfface.data.tables import bad_row, opening_rows, read_rows
 from tfface.evaluation.ijb import IjbS, Subjects
 
 log = logging.getLogger(__name__)
@@ -24,28 +24,31 @@ _METADATA = MARKERS["IJB-S"]
 _PROBES = "cs6_surveillance_to_single-booking_probe.csv"
 _GALLERIES = {"surveillance to still": "single", "surveillance to booking": "booking"}
 # The lists differ in their columns, but in each the subject stands just before the media.
-_MEDIA = re.compile(r"(?<!\S)(?:(\d{1,9}) +)?([a-z]+)[/\\](\w+)\.\w+(?!\S)", re.IGNORECASE)
+_MEDIA = re.compile(r"(?<!\S)(?:(\d{1,9}) )?([a-z]+)[/\\](\w+)\.\w+(?!\S)", re.IGNORECASE)
 _CROP = re.compile(r"(\d{1,9})/(?:(videos_[^_/]+)_[^/]+|(img_[^/]+))(\.\w+)", re.IGNORECASE)
 
 #: A subject, and a video or still in the form that its crops' names begin with: (1, "videos_5004").
 Sighting = tuple[int, str]
 
 
+def _is_row(cells: list[str]) -> bool:
+    """Unlike a title, even a damaged row begins with a digit or a path."""
+    line = " ".join(cells).strip()
+    return bool(_MEDIA.search(line) or re.match(r"\d|\S*/", line))
+
+
 def _read_media(path: Path, *, subjects: bool) -> set[Sighting]:
     """The distinct media that a list names. Without `subjects`, each has the subject -1."""
     expected = ("a subject, then " if subjects else "") + "a path like videos/1.mp4 or img/1.jpg"
     found: set[Sighting] = set()
-    for first, lines in read_blocks(path, MAX_METADATA_BYTES):
-        for number, line in enumerate(lines, first):
-            match = _MEDIA.search(line)
-            if match is None:
-                # Above the first row, only a damaged row would begin with a digit.
-                if line.strip() and (found or line.lstrip()[0].isdigit() or "/" in line.split()[0]):
-                    raise bad_line(path, number, line, expected)
-            elif match[1] or not subjects:
-                found.add((int(match[1]) if subjects else -1, f"{match[2]}_{match[3]}".lower()))
-            elif path.name != _METADATA or match[2].lower() == "videos":  # only its videos are used
-                raise bad_line(path, number, line, expected)
+    starts = (reading[:2] for reading in opening_rows(path, MAX_METADATA_BYTES) if _is_row(reading[2]))
+    start = next(starts, None)
+    for number, cells in read_rows(path, *start, MAX_METADATA_BYTES) if start else ():
+        match = _MEDIA.search(" ".join(cells))
+        if match and (match[1] or not subjects):
+            found.add((int(match[1]) if subjects else -1, f"{match[2]}_{match[3]}".lower()))
+        elif not match or path.name != _METADATA or match[2].lower() == "videos":  # only its videos are used
+            raise bad_row(path, number, expected, cells)
     if not found:
         raise InputError(f"{path}: has no line with {expected}")
     return found

@@ -1,5 +1,6 @@
 """Reads the pair protocols that name their images: LFW's, CFP's, and a plain table."""
 
+import itertools
 import logging
 import posixpath
 import re
@@ -12,10 +13,10 @@ from typing import Literal
 import numpy as np
 
 from tfface.core.errors import InputError
-from tfface.core.files import read_lines
+from tfface.core.files import iterate_lines
 from tfface.core.folders import identity_of
 from tfface.core.images import IMAGE_SUFFIXES
-from tfface.data.tables import SEPARATORS, read_table, split_line
+from tfface.data.tables import SEPARATORS, bad_row, opening_rows, read_rows, read_table
 
 log = logging.getLogger(__name__)
 
@@ -40,26 +41,19 @@ class PairList:
     person_of: dict[str, str] = field(default_factory=dict)
 
 
-def _rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
-    for number, line in lines:
-        # LFW uses tabs; editors turn them into spaces, and spreadsheets into commas or semicolons.
-        cells = split_line(path, number, line, next((mark for mark in SEPARATORS if mark in line), " "))
-        if fields := [cell for cell in cells if cell]:
-            yield number, fields
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    # Editors line fields up with more tabs, and spreadsheets fill short rows with empty cells.
+    return ((number, [cell for cell in cells if cell]) for number, cells in read_rows(path))
 
 
 def _is_count(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
 
 
-def _unexpected(path: Path, number: int, expected: str, fields: list[str]) -> InputError:
-    return InputError(f"{path}, line {number}: expected {expected}; got {' '.join(fields)[:80]!r}")
-
-
 def _lfw_faces(path: Path, number: int, fields: list[str]) -> list[tuple[str, int]]:
     faces = [*fields[:2], fields[0], fields[2]] if len(fields) == 3 else fields
     if len(faces) != 4 or not (_is_count(faces[1]) and _is_count(faces[3])):
-        raise _unexpected(path, number, "'name i j' or 'name i name j'", fields)
+        raise bad_row(path, number, "'name i j' or 'name i name j'", fields)
     return [(unicodedata.normalize("NFC", faces[at]), int(faces[at + 1])) for at in (0, 2)]
 
 
@@ -80,10 +74,10 @@ def _read_lfw(path: Path, rows: list[tuple[int, list[str]]]) -> PairList:
 
 def _cfp_images(path: Path) -> dict[int, str]:
     names: dict[int, str] = {}
-    for number, fields in _rows(path, read_lines(path)):
+    for number, fields in _rows(path):
         parts = posixpath.splitext(fields[-1].replace("\\", "/"))[0].split("/")
         if len(fields) != 2 or not _is_count(fields[0]) or len(parts) < CFP_DEPTH:
-            raise _unexpected(path, number, "a number and a path, as in '1 ../Data/Images/001/frontal/01.jpg'", fields)
+            raise bad_row(path, number, "a number and a path, as in '1 ../Data/Images/001/frontal/01.jpg'", fields)
         name = "/".join(parts[-CFP_DEPTH:])
         if names.setdefault(int(fields[0]), name) != name:
             raise InputError(f"{path}, line {number}: gives the number {fields[0]} to a second image")
@@ -91,9 +85,9 @@ def _cfp_images(path: Path) -> dict[int, str]:
 
 
 def _cfp_pairs(path: Path, sides: list[dict[int, str]], same: bool) -> Iterator[list[str]]:
-    for number, fields in _rows(path, read_lines(path)):
+    for number, fields in _rows(path):
         if len(fields) != 2 or not all(map(_is_count, fields)):
-            raise _unexpected(path, number, "'i,j'", fields)
+            raise bad_row(path, number, "'i,j'", fields)
         pair = [side.get(int(text), "") for side, text in zip(sides, fields, strict=True)]
         if not all(pair):
             raise InputError(f"{path}, line {number}: names image {fields[pair.index('')]}, which its Pair_list lacks")
@@ -142,7 +136,7 @@ def _read_table(path: Path, rows: Iterator[tuple[int, list[str]]]) -> PairList:
     pairs, same = [], []
     for number, fields in rows:
         if len(fields) != len(_COLUMNS) or fields[2].lower() not in _VERDICTS:
-            raise _unexpected(path, number, "two paths, then 1 for one person or 0 for two", fields)
+            raise bad_row(path, number, "two paths, then 1 for one person or 0 for two", fields)
         pairs.append([posixpath.normpath(name.replace("\\", "/")) for name in fields[:2]])
         same.append(_VERDICTS[fields[2].lower()])
     order = _mixed_order(path, np.array(same, bool)).tolist()
@@ -153,11 +147,10 @@ def read_pair_list(path: Path) -> PairList:
     """A folder is CFP's. A file is a table if it names image files, and otherwise LFW's."""
     if path.is_dir():
         return _read_cfp(path)
-    lines = read_lines(path)
-    opening = lines[:_OPENING_LINES]
+    opening = itertools.islice(iterate_lines(path), _OPENING_LINES)
     if not any(_NAMES_AN_IMAGE.search(line) or _COLUMNS[0] in line.lower() for _, line in opening):
-        return _read_lfw(path, list(_rows(path, lines)))
-    if len(_NAMES_AN_IMAGE.findall(" ".join(next(_rows(path, lines))[1]))) > 1:
-        return _read_table(path, _rows(path, lines))
+        return _read_lfw(path, list(_rows(path)))
+    if len(_NAMES_AN_IMAGE.findall(" ".join(next(opening_rows(path))[2]))) > 1:
+        return _read_table(path, _rows(path))
     table = read_table(path, _COLUMNS)
     return _read_table(path, ((number, [cells[name] for name in _COLUMNS]) for number, cells in table))
