@@ -9,7 +9,7 @@ from tfface.cli.commands import COMMANDS
 from tfface.cli.flags import describe, parse
 from tfface.core.errors import InputError, MissingExtraError
 from tfface.core.threads import share_cores_for_augmenter
-from tfface.workflows.keywords import UsageError
+from tfface.workflows.keywords import REQUIRED, UsageError
 
 _HELP = ("--help", "-h")
 
@@ -25,8 +25,10 @@ class _BesideBars(logging.Handler):
 
 def _run(name: str, arguments: Sequence[str]) -> str:
     command = COMMANDS[name]
-    workflow, usage = getattr(tfface, command.workflow), f"Usage: tfface {name} {command.usage}"
+    workflow = getattr(tfface, command.workflow)
     keywords = {key: keyword for key, keyword in workflow.interface.keywords.items() if key not in command.positional}
+    required = [f"--{key}=PATH" for key, keyword in keywords.items() if keyword.default is REQUIRED]
+    usage = " ".join(["Usage: tfface", name, *required, "[--flag=value ...]", *map(str.upper, command.positional)])
     given, words = parse(keywords, [argument for argument in arguments if argument not in _HELP])
     if set(_HELP) & set(arguments):
         return f"{usage}\n\n{describe(workflow, keywords, given)}"

@@ -35,6 +35,10 @@ def generated(result: "Generated", flags: dict[str, Any]) -> str:
     return f"Wrote {len(result.tags)} versions of {len(result.images):,} images to {flags['out']}{skipped}"
 
 
+def reported(findings: list[str], flags: dict[str, Any]) -> str:
+    return "\n".join([*findings, f"Wrote {flags['out']}"])
+
+
 def embedded(result: "Embeddings", flags: dict[str, Any]) -> str:
     skipped = f"; skipped {len(result.skipped):,} unusable, listed in its `skipped`" if result.skipped else ""
     return f"Wrote {len(result.paths):,} embeddings to {flags['out']}{skipped}"
