@@ -123,6 +123,57 @@ def test_a_run_cannot_name_a_foreign_class(tmp_path):
         load_model(path)
 
 
+TOY = """
+import keras
+from tfface.layers.base import serializable
+from tfface.models.base import Backbone
+
+@serializable
+class Toy(Backbone):
+    def __init__(self, gain=1.0, activation="relu", window=(2, 2), graph=None, **kwargs):
+        blocks = [keras.layers.AveragePooling2D(window), keras.layers.Rescaling(gain, graph["nodes"][0]["shift"])]
+        super().__init__([*blocks, keras.layers.Activation(activation)], **kwargs)
+"""
+
+
+def test_one_row_adds_a_backbone_and_all_its_arguments_are_stored(tmp_path):
+    (tmp_path / "toy.py").write_text(TOY)
+    code = """
+import sys
+from pathlib import Path
+import numpy as np
+from tfface.core.options import BACKBONES, EmbedderOptions
+from tfface.core.runs import Run
+
+graph = {"nodes": [{"shift": 0.125, "inputs": [None, "image"]}]}
+BACKBONES["other"] = ("toy.Toy", {"gain": 0.5})
+BACKBONES["toy"] = ("toy.Toy", {"gain": 0.25, "activation": "tanh", "window": (16, 8), "graph": graph})
+EmbedderOptions(backbone="toy")
+assert "keras" not in sys.modules
+
+import keras
+from tfface.models import build_backbone
+from tfface.models.storage import load_model, plain_copy, save_model
+
+run, model = Run(Path("run")), build_backbone("toy", 6)
+run.path.mkdir()
+run.finish(save_model(model, run.model))
+pixels = np.random.default_rng(0).uniform(0, 255, (2, 112, 112, 3))
+for copy in (load_model(run.model), plain_copy(model), keras.saving.load_model(run.model)):
+    np.testing.assert_array_equal(copy(pixels), model(pixels))
+    assert copy.get_config()["graph"] == graph
+print(run.backbone(), copy.blocks[1].scale, copy.embedding_size)
+"""
+    result = run_python(code, cwd=tmp_path)
+    assert result.stdout.split() == ["toy", "0.25", "6"], result.stderr
+
+
+def test_an_argument_that_cannot_be_stored_is_refused_at_once():
+    assert models.Generator(blurs=np.True_).get_config()["blurs"] is True
+    with pytest.raises(TypeError, match="object"):
+        models.Generator(blurs=object())
+
+
 def test_the_model_id_follows_the_weights(tmp_path):
     model = models.build_backbone("edge", 8)
     first = save_model(model, tmp_path / "a.keras").model_id

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,13 @@ from tfface.core.errors import InputError
 FACE_SIZE = 112
 STYLE_SIZE = 8
 NOISE_SIZE = 128
-BACKBONES = ("edge", "mobilefacenet", "mbf", "iresnet18", "iresnet34", "iresnet50", "iresnet100")
+#: The one place to add a backbone: its name, its class, and the arguments that set it apart from that class's others.
+BACKBONES: dict[str, tuple[str, dict[str, Any]]] = {
+    "edge": ("tfface.models.edge.EdgeNet", {}),
+    "mobilefacenet": ("tfface.models.mobilefacenet.MobileFaceNet", {"wide": False}),
+    "mbf": ("tfface.models.mobilefacenet.MobileFaceNet", {"wide": True}),
+    **{f"iresnet{depth}": ("tfface.models.iresnet.IResNet", {"depth": depth}) for depth in (18, 34, 50, 100)},
+}
 MARGINS = ("cosface", "arcface", "adaface")
 
 
@@ -19,7 +26,7 @@ def option(
     description: str,
     *,
     within: tuple[float, float] = (0, math.inf),
-    choices: tuple[str, ...] = (),
+    choices: Collection[str] = (),
     shapes_model: bool = True,
 ) -> Any:
     """Declares a field that becomes a flag. A run resumes only if those that shape the model are unchanged.

@@ -12,7 +12,7 @@ from typing import Any
 from tfface.core.errors import InputError
 from tfface.core.files import atomic, check_version, read_lines, write_json
 from tfface.core.metadata import ModelInfo
-from tfface.core.options import Options
+from tfface.core.options import BACKBONES, Options
 
 log = logging.getLogger(__name__)
 
@@ -108,12 +108,10 @@ class Run:
         try:
             with zipfile.ZipFile(self.model) as archive:
                 stored = json.loads(archive.read("config.json"))
-            names = {
-                "EdgeNet": "edge",
-                "MobileFaceNet": "mbf" if stored["config"].get("wide") else "mobilefacenet",
-                "IResNet": f"iresnet{stored['config'].get('depth')}",
-            }
-            return names[stored["class_name"]]
+            for name, (path, arguments) in json.loads(json.dumps(BACKBONES)).items():
+                if path.endswith(f".{stored['class_name']}") and stored["config"] | arguments == stored["config"]:
+                    return name
+            raise KeyError(stored["class_name"])
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.model}: is damaged, or not a tfface model ({error})") from error
 

@@ -56,7 +56,7 @@ class Generator(Network):
     """
 
     def __init__(self, multi_mode: bool = True, downsample: bool = False, blurs: bool = False, **kwargs: Any) -> None:
-        super().__init__({"multi_mode": multi_mode, "downsample": downsample, "blurs": blurs}, **kwargs)
+        super().__init__(**kwargs)
         self.input_shapes = {"image": (FACE_SIZE, FACE_SIZE, 3), "style": (STYLE_SIZE,)}
         self.multi_mode = multi_mode
         self.downsample = downsample

@@ -1,8 +1,11 @@
 """What the models share."""
 
+import inspect
+import json
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfface.core.options import FACE_SIZE
@@ -10,15 +13,27 @@ from tfface.layers import BatchNorm
 from tfface.layers.base import Tensor, centre_pixels
 
 
-class Network(keras.Model):
-    """A model with constructor arguments. Left to itself, Keras saves their defaults and not their values."""
+def own_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Without those of every Keras layer, such as its name and its precision."""
+    shared = inspect.signature(keras.Layer.__init__).parameters
+    return {name: arguments[name] for name in arguments if name not in shared}
 
-    def __init__(self, arguments: dict[str, int], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._arguments = arguments
+
+class Network(keras.Model):
+    """A model that saves its constructor's arguments. Left to itself, Keras saves their defaults.
+
+    They are JSON's values, nested at will: a tuple comes back as a list, and a dictionary's keys as strings.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Network":
+        model, bound = super().__new__(cls), inspect.signature(cls.__init__).bind(None, *args, **kwargs)
+        bound.apply_defaults()
+        # As text, which Keras does not search for weights.
+        model._arguments = json.dumps(own_arguments(bound.arguments | kwargs), default=np.generic.item)
+        return model
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._arguments}
+        return super().get_config() | json.loads(self._arguments)
 
 
 class Backbone(Network):
@@ -30,12 +45,11 @@ class Backbone(Network):
         embedding_size: int,
         synchronized: bool,
         *,
-        variant: dict[str, int],
         dense_bias: bool = False,
         learned_scale: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__({**variant, "embedding_size": embedding_size, "synchronized": synchronized}, **kwargs)
+        super().__init__(**kwargs)
         self.embedding_size = embedding_size
         self.input_shapes = {"image": (FACE_SIZE, FACE_SIZE, 3)}
         self.blocks = blocks

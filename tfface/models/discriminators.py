@@ -33,7 +33,7 @@ class VectorDiscriminator(Network):
     """Two hidden layers of `width`: D on embeddings, and D_z on style codes."""
 
     def __init__(self, width: int, **kwargs: Any) -> None:
-        super().__init__({"width": width}, **kwargs)
+        super().__init__(**kwargs)
         self.hidden = [keras.layers.Dense(width, kernel_initializer="he_normal") for _ in range(2)]
         self.last = keras.layers.Dense(1, dtype="float32")
 

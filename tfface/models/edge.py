@@ -41,4 +41,4 @@ class EdgeNet(Backbone):
             unit(256, 1),
             unit(256, 7, activation=None, kind="depthwise", padded=False),
         ]
-        super().__init__(blocks, embedding_size, synchronized, variant={}, **kwargs)
+        super().__init__(blocks, embedding_size, synchronized, **kwargs)

@@ -36,12 +36,4 @@ class IResNet(Backbone):
         for width, count in zip(STAGE_WIDTHS, STAGE_DEPTHS[depth], strict=True):
             blocks += [IResNetBlock(width, 2 if i == 0 else 1, synchronized) for i in range(count)]
         blocks.append(BatchNorm(synchronized=synchronized))
-        super().__init__(
-            blocks,
-            embedding_size,
-            synchronized,
-            variant={"depth": depth},
-            dense_bias=True,
-            learned_scale=False,
-            **kwargs,
-        )
+        super().__init__(blocks, embedding_size, synchronized, dense_bias=True, learned_scale=False, **kwargs)

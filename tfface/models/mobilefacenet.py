@@ -44,4 +44,4 @@ class MobileFaceNet(Backbone):
             blocks.append(Bottleneck(opening, width, 2, synchronized))
             blocks += [Bottleneck(hidden, width, 1, synchronized) for _ in range(count)]
         blocks += [unit(512, 1), unit(512, 7, activation=None, kind="depthwise", padded=False)]
-        super().__init__(blocks, embedding_size, synchronized, variant={"wide": wide}, **kwargs)
+        super().__init__(blocks, embedding_size, synchronized, **kwargs)

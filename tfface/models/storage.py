@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pkgutil
 import zipfile
 from pathlib import Path
 
@@ -11,15 +12,13 @@ import numpy as np
 from tfface.core.errors import InputError
 from tfface.core.files import atomic
 from tfface.core.metadata import ModelInfo
+from tfface.core.options import BACKBONES
 from tfface.models.augmenter import Generator
-from tfface.models.edge import EdgeNet
-from tfface.models.iresnet import IResNet
-from tfface.models.mobilefacenet import MobileFaceNet
+from tfface.models.base import own_arguments
 from tfface.models.views import ViewGenerator
 
-_MODELS: dict[str, type[keras.Model]] = {
-    cls.__name__: cls for cls in (EdgeNet, Generator, IResNet, MobileFaceNet, ViewGenerator)
-}
+_BACKBONES = [pkgutil.resolve_name(path) for path, _ in BACKBONES.values()]
+_MODELS = {cls.__name__: cls for cls in (*_BACKBONES, Generator, ViewGenerator)}
 
 
 def infer(model: keras.Model, *inputs: object) -> object:
@@ -34,8 +33,7 @@ def build_weights(model: keras.Model) -> keras.Model:
 
 
 def _build(class_name: str, config: dict[str, object]) -> keras.Model:
-    arguments = {key: value for key, value in config.items() if isinstance(value, int)}
-    return build_weights(_MODELS[class_name](**arguments))
+    return build_weights(_MODELS[class_name](**own_arguments(config)))
 
 
 def load_model(path: Path) -> keras.Model:

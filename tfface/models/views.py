@@ -88,9 +88,7 @@ class ViewGenerator(Network):
         synchronized: bool = False,
         **kwargs: Any,
     ) -> None:
-        arguments = {"views": views, "image_size": image_size, "width_divisor": width_divisor}
-        arguments |= {"cnc_size": cnc_size, "radius": radius, "aim": aim, "synchronized": synchronized}
-        super().__init__(arguments, **kwargs)
+        super().__init__(**kwargs)
         tables = tables_for(image_size, width_divisor)
         self.input_shapes = {"image": (image_size, image_size, 3), "view": (views,), "noise": (NOISE_SIZE,)}
         self.cnc_size = cnc_size
@@ -139,8 +137,7 @@ class ViewDiscriminator(Network):
         synchronized: bool = False,
         **kwargs: Any,
     ) -> None:
-        arguments = {"identities": identities, "views": views, "image_size": image_size}
-        super().__init__({**arguments, "width_divisor": width_divisor, "synchronized": synchronized}, **kwargs)
+        super().__init__(**kwargs)
         tables = tables_for(image_size, width_divisor)
         self.blocks = _blocks(tables.discriminator, tables.activation, synchronized)
         self.identity_head = keras.layers.Dense(identities + 1, dtype="float32")
