@@ -19,7 +19,8 @@ from tfface.core.options import LoopOptions
 from tfface.data.batches.class_sample import ClassSample
 from tfface.layers import MarginHead
 from tfface.methods.base import MomentumSGD, Objective, cross_entropy
-from tfface.training.partial_fc import SampledCentres
+from tfface.training.devices import Table
+from tfface.training.sampled_table import SampledTable
 from tfface.training.step import Stepper
 from tfface.training.strategy import TensorFlowDevices
 
@@ -46,8 +47,10 @@ def seconds_a_step(flags: argparse.Namespace, share: float) -> float:
         method = HeadAlone(0 if share else flags.classes, flags.size, flags.batch_size)
     centres, sample = None, ClassSample(flags.classes, 1, share, flags.batch_size)
     if share:
-        centres = SampledCentres(devices.strategy, (flags.classes, flags.size), method.objectives["embedder"])
-        centres.values.assign(rng.standard_normal(centres.values.shape, np.float32) * 0.01)
+        shape = (flags.classes, flags.size)
+        table = Table("centres", "embedder", shape, lambda: rng.standard_normal(shape, np.float32) * 0.01)
+        centres = SampledTable(devices.strategy, table, method)
+        centres.values.assign(table.first_values())
 
     def draw() -> dict[str, np.ndarray]:
         labels = rng.integers(flags.classes, size=flags.batch_size, dtype=np.int32)

@@ -19,7 +19,6 @@ from tfface.core.options import LoopOptions
 from tfface.data.batches.base import Batches
 from tfface.methods.base import Method, PureLosses, due_objectives
 from tfface.training.devices import Training
-from tfface.training.sample_grids import write_grid
 from tfface.training.tuning import Tuning
 
 
@@ -99,7 +98,7 @@ class JaxDevices:
         return lambda *inputs: pure(_values(trained), _values(others), inputs)
 
     def train(self, training: Training) -> None:
-        if training.centres:
+        if training.table:
             raise ValueError("under JAX there is no Partial FC")
         job, stepper = training.job, JaxStepper(training.method)
         with job.run.claim(job.plan(), *training.unreadable):
@@ -108,6 +107,5 @@ class JaxDevices:
             if not np.isfinite(list(losses.values())).all():
                 raise FloatingPointError(f"{job.run.path}: ended with the losses {losses}")
             stepper.write_back()
-            if (grid := training.report().get("grid")) is not None:
-                write_grid(job.run, job.options.steps, grid)
+            training.report(job.options.steps)
             job.run.finish(training.finish())

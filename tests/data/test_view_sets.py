@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tfface import InputError
 from tfface.core.images import write_image
 from tfface.core.options import ViewOptions
-from tfface.data.batches.base import ViewBatches
+from tfface.data.batches.views import ViewBatches
 from tfface.data.sources.views import load_views
 
 CLEAN = "path,identity,view,split\n"

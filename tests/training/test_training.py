@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import checkpoint_of, run_cli
 from tfface import InputError
-from tfface.data.batches.base import AugmenterBatches
+from tfface.data.batches.augmenter import AugmenterBatches
 from tfface.data.batches.embedder import EmbedderBatches
 from tfface.training.step import Stepper
 

@@ -27,7 +27,6 @@ class EmbedderMethod:
         self, options: EmbedderOptions, classes: int, has_unlabeled: bool, augmenter: Generator | None = None
     ) -> None:
         self.options = options
-        self.classes = classes
         self.augmenter = augmenter
         self.frozen: tuple[keras.Layer, ...] = () if augmenter is None else (augmenter,)
         self.backbone = build_backbone(options.backbone, options.embedding_size, options.sync_batch_norm)

@@ -17,7 +17,7 @@ from tfface.models import Generator
 from tfface.models.storage import plain_copy, save_model
 from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import AugmenterJob
-from tfface.training.sample_grids import spread
+from tfface.training.sample_grids import report_grid, spread
 from tfface.training.style_fit import fit_styles
 
 log = logging.getLogger(__name__)
@@ -60,8 +60,8 @@ def build_augmenter(job: AugmenterJob, devices: Devices) -> Training:
         clean, target = spread(job.labeled, FIT_FACES // 4), spread(job.unlabeled, FIT_FACES)
         return fit_styles(method.generator, method.style_encoder, clean, target)
 
-    def report() -> Report:
-        return {"grid": draw_grid(finished_generator(), job.labeled, job.unlabeled)}
+    def report(step: int) -> Report:
+        return report_grid(job.run, step, draw_grid(finished_generator(), job.labeled, job.unlabeled))
 
     def finish() -> ModelInfo:
         generator = finished_generator()

@@ -14,8 +14,19 @@ from tfface.methods.base import Method
 from tfface.training.jobs import Job
 from tfface.training.tuning import Tuning
 
-#: Figures to log, and under "grid" a picture.
+#: Numbers and images to log, by name.
 Report: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A matrix of weights that an objective moves, but only in the `rows` that each batch lists."""
+
+    #: The checkpoint holds the table under this name, and the method finds those rows under it in the batch.
+    name: str
+    objective: str
+    shape: tuple[int, int]
+    first_values: Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -25,14 +36,13 @@ class Training:
     job: Job
     method: Method
     batches: Batches
-    #: Called `reports` times, by the worker that writes.
-    report: Callable[[], Report]
+    #: Called with the step, `reports` times, by the worker that writes.
+    report: Callable[[int], Report]
     #: Writes the finished model, and describes it.
     finish: Callable[[], ModelInfo]
     #: Each face set's record of the files that it could not read.
     unreadable: tuple[dict[str, str], ...]
-    #: Under Partial FC, gives the first class centres.
-    centres: Callable[[], np.ndarray] | None = None
+    table: Table | None = None
 
 
 class Devices(Protocol):

@@ -20,7 +20,7 @@ from tfface.data.sources.faces import FaceSet
 from tfface.evaluation.verification import measure_threshold, verify
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models.storage import load_model, plain_copy, save_model
-from tfface.training.devices import Devices, Report, Training
+from tfface.training.devices import Devices, Report, Table, Training
 from tfface.training.jobs import EmbedderJob
 
 log = logging.getLogger(__name__)
@@ -81,13 +81,12 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         # After the augmenter, so that every row of an ablation starts from the same backbone.
         keras.utils.set_random_seed(job.loop.seed)
         method = EmbedderMethod(options, len(job.labeled.people), bool(job.unlabeled), augmenter)
-    forward = devices.forward(method.backbone)
+    forward, shape = devices.forward(method.backbone), (len(job.labeled.people), options.embedding_size)
 
     def first_centres() -> np.ndarray:
         if job.init:
             # Random centres would call every embedding wrong, and the first steps would wreck the backbone.
             return class_means(forward, job.labeled, options.embedding_size)
-        shape = (len(job.labeled.people), options.embedding_size)
         return np.random.default_rng(job.loop.seed).standard_normal(shape, np.float32) * 0.01
 
     if not job.run.checkpoint.exists():
@@ -96,7 +95,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         if not options.class_share:
             method.head.centres.assign(first_centres())
 
-    def report() -> Report:
+    def report(_step: int) -> Report:
         if pairs is None:
             return {}
         return {"accuracy": verify(_embed_pairs(forward, pairs), pairs.indices, pairs.same, pairs.folds).accuracy}
@@ -109,4 +108,5 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         return _with_threshold(info, _embed_pairs(devices.forward(model), pairs), pairs, options.far)
 
     unreadable = tuple(faces.unreadable for faces in (job.labeled, job.unlabeled) if faces)
-    return Training(job, method, batches, report, finish, unreadable, first_centres if options.class_share else None)
+    centres = Table("centres", "embedder", shape, first_centres) if options.class_share else None
+    return Training(job, method, batches, report, finish, unreadable, centres)

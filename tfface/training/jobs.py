@@ -5,8 +5,10 @@ from typing import TypeAlias
 
 from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 from tfface.core.runs import Run, RunPlan
-from tfface.data.batches.base import AugmenterBatches, ViewBatches
-from tfface.data.batches.embedder import Augment, EmbedderBatches
+from tfface.data.batches.augmenter import AugmenterBatches
+from tfface.data.batches.embedder import EmbedderBatches
+from tfface.data.batches.selection import Augment
+from tfface.data.batches.views import ViewBatches
 from tfface.data.protocols.pairs import Pairs
 from tfface.data.sources.faces import FaceSet
 from tfface.data.sources.views import ViewSet
@@ -25,9 +27,8 @@ class AugmenterJob:
         return RunPlan("augmenter", (self.options, self.loop), {**data}, (*self.labeled.roots, *self.unlabeled.roots))
 
     def batches(self, replicas: int) -> AugmenterBatches:
-        return AugmenterBatches(
-            self.labeled, self.unlabeled, self.options, self.loop.seed, replicas * self.loop.accumulate
-        )
+        parts = replicas * self.loop.accumulate
+        return AugmenterBatches(self.labeled, self.unlabeled, self.options, self.loop.seed, parts)
 
     def describe(self) -> str:
         return f"an augmenter, from {len(self.labeled):,} labeled to {len(self.unlabeled):,} unlabeled faces"

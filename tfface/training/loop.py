@@ -13,13 +13,10 @@ import tensorflow as tf
 
 from tfface.core.errors import InputError
 from tfface.core.progress import progress_bar
-from tfface.core.runs import Run
-from tfface.methods.embedder import EmbedderMethod
 from tfface.training.checkpoints import State, restore_checkpoint, save_checkpoint, snapshot, state_of
 from tfface.training.devices import Report, Training
 from tfface.training.feed import Feed
-from tfface.training.partial_fc import SampledCentres
-from tfface.training.sample_grids import write_grid
+from tfface.training.sampled_table import SampledTable
 from tfface.training.step import Stepper, Tensors
 from tfface.training.tuning import Tuning
 
@@ -59,28 +56,27 @@ def _log_losses(sums: list[Tensors], steps: int, step: int) -> dict[str, float]:
     return means
 
 
-def _log_report(run: Run, figures: Report, step: int) -> Report:
-    if (grid := figures.pop("grid", None)) is not None:
-        write_grid(run, step, grid)
-        tf.summary.image("sheet", grid[None], step)
-    for name, value in figures.items():
-        tf.summary.scalar(f"validation/{name}", value, step)
-    return figures
+def _log_report(report: Report, step: int) -> Report:
+    """Returns its numbers."""
+    for name, value in report.items():
+        if np.ndim(value):
+            tf.summary.image(name, value[None], step)
+        else:
+            tf.summary.scalar(f"validation/{name}", value, step)
+    return {name: value for name, value in report.items() if not np.ndim(value)}
 
 
 def prepare(training: Training, workers: Workers) -> tuple[Stepper, State, int]:
     """Returns the step, all that it changes, and the steps that the run's checkpoint has done."""
-    method, run, centres = training.method, training.job.run, None
+    method, run, sampled = training.method, training.job.run, None
     state = state_of(method)
-    if training.centres:
-        assert isinstance(method, EmbedderMethod)
-        shape = (method.classes, method.options.embedding_size)
-        centres = SampledCentres(workers.strategy, shape, method.objectives["embedder"])
-        state |= {"centres/values": centres.values, "centres/velocity": centres.velocity}
+    if table := training.table:
+        sampled = SampledTable(workers.strategy, table, method)
+        state |= sampled.state
         if not run.checkpoint.exists():
-            centres.values.assign(training.centres())
+            sampled.values.assign(table.first_values())
     done = restore_checkpoint(run.checkpoint, state) if run.checkpoint.exists() else 0
-    return Stepper(method, workers.strategy, workers.tuning, centres), state, done
+    return Stepper(method, workers.strategy, workers.tuning, sampled), state, done
 
 
 def train(training: Training, workers: Workers) -> None:
@@ -118,7 +114,7 @@ def train(training: Training, workers: Workers) -> None:
                 if reporting or saving or step - logged >= LOG_EVERY:
                     losses, sums, logged = _log_losses(sums, step - logged, step), [], step
                     if reporting and workers.is_writer:
-                        figures = _log_report(run, training.report(), step)
+                        figures = _log_report(training.report(step), step)
                     bar.set_postfix({"loss": losses[main_loss], **figures}, refresh=False)
                 if saving:
                     arrays = snapshot(state)

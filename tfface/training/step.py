@@ -11,22 +11,15 @@ import tensorflow as tf
 from tfface.layers import cpu_kernels
 from tfface.methods.base import Method, PureLosses, due_objectives
 from tfface.training.loss_scale import LossScale
-from tfface.training.partial_fc import SampledCentres
+from tfface.training.sampled_table import SampledTable
 from tfface.training.tuning import Tuning
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 Due: TypeAlias = tuple[str, ...]
 
-# The objective that Partial FC's centres belong to.
-_EMBEDDER = "embedder"
-
 
 def _values(variables: Any) -> Any:
     return tf.nest.map_structure(lambda variable: tf.convert_to_tensor(variable.value), variables)
-
-
-def _add(first: Any, second: Any) -> Any:
-    return tf.nest.map_structure(operator.add, first, second)
 
 
 def _repeat(count: Any, step: Callable[[Any, Any], tuple[Any, Any]], zeros: Any, state: Any = ()) -> tuple[Any, Any]:
@@ -34,16 +27,16 @@ def _repeat(count: Any, step: Callable[[Any, Any], tuple[Any, Any]], zeros: Any,
 
     def body(index: tf.Tensor, total: Any, state: Any) -> tuple[Any, ...]:
         result, state = step(index, state)
-        return index + 1, _add(total, result), state
+        return index + 1, tf.nest.map_structure(operator.add, total, result), state
 
     return tf.while_loop(lambda index, *_: index < count, body, (0, zeros, state), parallel_iterations=1)[1:]
 
 
 class Stepper:
     def __init__(
-        self, method: Method, strategy: tf.distribute.Strategy, tuning: Tuning, centres: SampledCentres | None = None
+        self, method: Method, strategy: tf.distribute.Strategy, tuning: Tuning, table: SampledTable | None = None
     ) -> None:
-        self._method, self._strategy, self._tuning, self._centres = method, strategy, tuning, centres
+        self._method, self._strategy, self._tuning, self._table = method, strategy, tuning, table
         self._losses = PureLosses(method)
         self._scale = LossScale(strategy) if tuning.precision == "fp16" else None
         # One graph for each set of objectives: replicas cannot synchronise inside a branch.
@@ -52,14 +45,12 @@ class Stepper:
 
     def __call__(self, batches: Any, done: int, count: int = 1) -> list[Tensors]:
         """Trains on the iterator's next `count` batches. The results add up to the sum of each loss over the steps."""
-        results = []
-        for due, steps in itertools.groupby(due_objectives(self._method, done + step) for step in range(count)):
-            results.append(self._graph(due)(batches, tf.constant(len(list(steps)))))
-        return results
+        groups = itertools.groupby(due_objectives(self._method, done + step) for step in range(count))
+        return [self._graph(due)(batches, tf.constant(len(list(steps)))) for due, steps in groups]
 
     def _steps(self, due: Due, batches: Any, count: tf.Tensor) -> Tensors:
         def step() -> Tensors:
-            shards = self._centres.shards if self._centres else None
+            shards = self._table.shards if self._table else None
             losses = self._strategy.run(self._replica_step, (due, next(batches), shards))
             return {name: self._strategy.reduce("MEAN", loss, axis=None) for name, loss in losses.items()}
 
@@ -79,10 +70,10 @@ class Stepper:
     def _gradients(
         self, due: Due, weights: Any, statistics: Any, constants: Any, batch: Tensors, scale: tf.Tensor
     ) -> tuple[Any, Any]:
-        """One pass's ((losses, gradients), new statistics). Sampled centres count as the embedder's last weight."""
+        """One pass's ((losses, gradients), new statistics). A table's rows count as their objective's last weight."""
         sources = {name: list(weights[name]) for name in due}
-        if "centres" in batch:
-            sources[_EMBEDDER].append(batch["centres"])
+        if self._table:
+            sources[self._table.objective].append(batch[self._table.name])
         with (
             cpu_kernels(not (self._tuning.on_gpu or self._tuning.xla)),
             tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape,
@@ -99,8 +90,8 @@ class Stepper:
             (self._losses.weights, self._losses.statistics, self._losses.constants)
         )
         sampled = {}
-        if self._centres:
-            my_centres, sampled["centres"] = self._centres.gather(shards, batches["rows"][0])
+        if self._table:
+            mine, sampled[self._table.name] = self._table.gather(shards, batches)
         scale = (self._scale.value if self._scale else tf.constant(1.0)) / passes
 
         def one_pass(index: Any, statistics: Any) -> tuple[Any, Any]:
@@ -118,8 +109,8 @@ class Stepper:
 
         for variable, value in zip(self._losses.statistics, statistics, strict=True):
             variable.assign(value)
-        if self._centres:
-            self._centres.update(shards, batches["rows"][0], my_centres, gradients[_EMBEDDER].pop())
+        if self._table:
+            self._table.update(shards, batches, mine, gradients[self._table.objective].pop())
         for name in due:
             objective = self._method.objectives[name]
             updates = objective.decayed(gradients[name], weights[name])

@@ -10,7 +10,7 @@ from tfface.methods.views import ViewMethod
 from tfface.models.storage import plain_copy, save_model
 from tfface.training.devices import Devices, Report, Training
 from tfface.training.jobs import ViewJob
-from tfface.training.sample_grids import spread
+from tfface.training.sample_grids import report_grid, spread
 
 GRID_IMAGES = 6
 
@@ -22,8 +22,8 @@ def build_views(job: ViewJob, devices: Devices) -> Training:
         method = ViewMethod(job.options, len(data.images.people), len(data.view_names))
     forward = devices.forward(method.generator)
 
-    def report() -> Report:
-        return {"grid": view_grid(forward, spread(data.images, GRID_IMAGES), len(data.view_names))}
+    def report(step: int) -> Report:
+        return report_grid(job.run, step, view_grid(forward, spread(data.images, GRID_IMAGES), len(data.view_names)))
 
     def finish() -> ModelInfo:
         info = save_model(plain_copy(method.generator), job.run.model)

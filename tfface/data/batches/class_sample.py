@@ -1,8 +1,14 @@
 """Partial FC's choice of class centres for a step. Class c is row c // shards of shard c % shards."""
 
+import functools
 import math
+import threading
 
 import numpy as np
+
+from tfface.core.errors import InputError
+from tfface.data.batches.base import CLASSES
+from tfface.data.batches.selection import Faces, LabeledFaces
 
 
 class ClassSample:
@@ -27,7 +33,32 @@ class ClassSample:
     def places(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Where each label's centre lies once the shards' rows are interleaved."""
         wanted, shards = np.divmod(labels, self._shards)
-        found = [
-            np.searchsorted(rows[shard], row) for row, shard in zip(wanted.astype(rows.dtype), shards, strict=True)
-        ]
+        found = list(map(np.searchsorted, (rows[shard] for shard in shards), wanted.astype(rows.dtype)))
         return (np.array(found) * self._shards + shards).astype(np.int32)
+
+
+class StepSample(ClassSample):
+    """Each step's sample, which holds the classes of all its labeled faces."""
+
+    def __init__(self, labeled: LabeledFaces, shards: int, share: float, seed: int) -> None:
+        super().__init__(len(labeled.faces.people), shards, share, labeled.counts.labeled)
+        self._labeled, self._seed = labeled, seed
+        # All parts of a step share one draw.
+        self._rows, self._drawing = functools.lru_cache(maxsize=4)(self._draw_rows), threading.Lock()
+
+    def _draw_rows(self, step: int) -> np.ndarray:
+        labels = self._labeled.faces.labels[self._labeled.indices(step)]
+        return self.draw(labels, np.random.default_rng([self._seed, CLASSES, step]))
+
+    def within(self, step: int, faces: dict[str, Faces]) -> tuple[dict[str, Faces], np.ndarray]:
+        """Returns the faces and the sample's rows.
+
+        An unreadable file's stand-in has no sampled centre, so another of the step's faces replaces it in turn.
+        """
+        drawn = set(self._labeled.indices(step).tolist())
+        spare = next((face for group in faces.values() for face in group if face[1] in drawn), None)
+        if spare is None:
+            raise InputError(f"a whole batch cannot be read: {next(iter(self._labeled.faces.unreadable.values()))}")
+        faces = {name: [face if face[1] in drawn else spare for face in group] for name, group in faces.items()}
+        with self._drawing:
+            return faces, self._rows(step)

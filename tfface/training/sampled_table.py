@@ -1,6 +1,6 @@
-"""Partial FC (An et al.): class centres split over the replicas, of which a step uses and moves a sample.
+"""A table of weights split over the replicas, of which a step uses and moves a sample, as in Partial FC (An et al.).
 
-The replicas exchange the sampled centres and their gradients, and not embeddings and softmax sums. The
+The replicas exchange the sampled rows and their gradients, and not embeddings and softmax sums. The
 forward and backward pass then has no exchange inside it, so it compiles and accumulates like any other.
 """
 
@@ -9,9 +9,10 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfface.methods.base import Objective
+from tfface.methods.base import Method
+from tfface.training.devices import Table
 
-#: One replica's handles to its rows of the centres, and of their momentum.
+#: One replica's handles to its rows of the table, and of their momentum.
 Shards: TypeAlias = tuple[tf.Tensor, tf.Tensor]
 
 # Saving passes the table through a device, this many rows of each shard at a time.
@@ -58,31 +59,33 @@ class SplitRows:
         return interleaved.reshape(-1, self.shape[1])[: self.shape[0]]
 
 
-class SampledCentres:
-    """The centres and their momentum, moved as `objective` moves its weights. Unsampled rows stay as they are."""
+class SampledTable:
+    """A table and its momentum, moved as its objective moves weights. Unsampled rows stay as they are."""
 
-    def __init__(self, strategy: tf.distribute.Strategy, shape: tuple[int, int], objective: Objective) -> None:
-        self.values, self.velocity = SplitRows(strategy, shape), SplitRows(strategy, shape)
-        self.shards = (self.values.shards, self.velocity.shards)
-        self._classes, self._size = shape
-        self._objective = objective
-        self._replicas = strategy.num_replicas_in_sync
+    def __init__(self, strategy: tf.distribute.Strategy, table: Table, method: Method) -> None:
+        self.name, self.objective, (self._length, self._size) = table.name, table.objective, table.shape
+        self.values, velocity = SplitRows(strategy, table.shape), SplitRows(strategy, table.shape)
+        self.state = {f"{table.name}/values": self.values, f"{table.name}/velocity": velocity}
+        self.shards = (self.values.shards, velocity.shards)
+        self._objective, self._replicas = method.objectives[table.objective], strategy.num_replicas_in_sync
 
-    def gather(self, shards: Shards, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """On a replica: its own sampled centres, and those of all replicas interleaved."""
+    def gather(self, shards: Shards, batches: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """On a replica: its own sampled rows, which its passes share, and those of all replicas interleaved."""
+        rows = batches["rows"][0]
         mine = _read(shards[0], rows, self._size)
         if self._replicas == 1:
             return mine, mine
         every = tf.distribute.get_replica_context().all_gather(mine[:, None], axis=1)
-        return mine, tf.reshape(every, (rows.shape[0] * self._replicas, self._size))[: self._classes]
+        return mine, tf.reshape(every, (rows.shape[0] * self._replicas, self._size))[: self._length]
 
     def _my_mean(self, gradient: tf.Tensor, count: int) -> tf.Tensor:
         context = tf.distribute.get_replica_context()
         mean = tf.pad(context.all_reduce("MEAN", gradient), ((0, count * self._replicas - gradient.shape[0]), (0, 0)))
         return tf.gather(tf.reshape(mean, (count, self._replicas, -1)), context.replica_id_in_sync_group, axis=1)
 
-    def update(self, shards: Shards, rows: tf.Tensor, mine: tf.Tensor, gradient: tf.Tensor) -> None:
+    def update(self, shards: Shards, batches: dict[str, tf.Tensor], mine: tf.Tensor, gradient: tf.Tensor) -> None:
         """On a replica, before the optimizer counts the step: moves its rows by the replicas' mean gradient."""
+        rows = batches["rows"][0]
         if self._replicas > 1:
             gradient = self._my_mean(gradient, rows.shape[0])
         (gradient,), optimizer = self._objective.decayed([gradient], [mine]), self._objective.optimizer
