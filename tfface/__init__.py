@@ -28,12 +28,8 @@ if TYPE_CHECKING:
     from tfface.workflows.train import train_embedder as train_embedder
     from tfface.workflows.train import train_views as train_views
 
-_HOMES = {
-    "Aligner": "runtime.aligner",
-    "Augmenter": "runtime.augmenter",
-    "Embedder": "runtime.embedder",
-    "Embeddings": "runtime.embeddings",
-    "ViewGenerator": "runtime.viewgenerator",
+_CLASSES = ("Aligner", "Augmenter", "Embedder", "Embeddings", "ViewGenerator")
+_HOMES = {name: f"runtime.{name.lower()}" for name in _CLASSES} | {
     "align_photos": "workflows.align",
     "compare_faces": "workflows.compare",
     "embed_images": "workflows.embed",

@@ -286,7 +286,8 @@ def test_a_corrupt_manifest_is_used_or_refused_cleanly(aligned_once, data):
 
 
 @pytest.mark.parametrize(
-    ("flag", "cause"), [("--min_score=50", "min_score"), ("--faces=some", "one of main, all"), ("--threads=999", "threads")]
+    ("flag", "cause"),
+    [("--min_score=50", "min_score"), ("--faces=some", "one of main, all"), ("--threads=999", "threads")],
 )
 def test_a_wrong_flag_writes_nothing(align, out, capsys, flag, cause):
     assert align(flag) == 2

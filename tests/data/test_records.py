@@ -184,7 +184,7 @@ def test_a_file_that_is_cut_off_is_refused(tmp_path, index, lost):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\n", r"train\.idx: is empty"),
+        ("\n", r"train\.idx: has no line with a key"),
         ("0\t0\n", r"train\.idx: is cut off"),
         ("0\t0\n\n1\n", r"train\.idx, line 3: expected a key"),
         ("0\t0\n1\t-4\n", r"train\.idx, line 2: expected a key"),
@@ -194,7 +194,7 @@ def test_a_file_that_is_cut_off_is_refused(tmp_path, index, lost):
     ],
 )
 def test_a_bad_index_is_refused_with_the_cause(tmp_path, monkeypatch, text, message):
-    monkeypatch.setattr(recordio, "_INDEX_CHUNK_BYTES", 2)
+    monkeypatch.setattr("tfface.core.files._BLOCK", 2)
     write(tmp_path, plain())
     (tmp_path / "train.idx").write_text(text)
     with pytest.raises(InputError, match=message):
@@ -229,7 +229,7 @@ load_labeled([Path(sys.argv[1], "zeros")])
     result = run_python(code, tmp_path)
     assert result.stdout == "2\n"
     assert f"byte {offsets[1]}: claims more than the 32 MB" in result.stderr
-    assert f"InputError: {tmp_path}/zeros/train.idx, line 13: expected a key" in result.stderr
+    assert f"InputError: {tmp_path}/zeros/train.idx, line 13: has over" in result.stderr
 
 
 payloads = st.lists(st.sampled_from([MAGIC, b"a", b"four", bytes(4060)]), min_size=1, max_size=5).map(b"".join)

@@ -59,10 +59,6 @@ def iterate_lines(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> Iterator[tupl
                 yield number, line
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    return list(iterate_lines(path))
-
-
 def check_version(path: Path, found: object, newest: int) -> None:
     """Refuses a stored file that a later release wrote."""
     if not isinstance(found, int) or not 1 <= found <= newest:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfface.core.errors import InputError
-from tfface.core.files import atomic, check_version, read_lines, write_json
+from tfface.core.files import atomic, check_version, iterate_lines, write_json
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import BACKBONES, Options
 
@@ -173,7 +173,7 @@ class Run:
     def _record_unreadable(self, faults: list[str]) -> None:
         """Adds to the list of skipped images, which outlives a resume, and says how long it is."""
         listing = self.path / "unreadable.txt"
-        earlier = [line for _, line in read_lines(listing)] if listing.exists() else []
+        earlier = [line for _, line in iterate_lines(listing)] if listing.exists() else []
         if lines := sorted({*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}):
             listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
             log.warning("Skipped %d unusable image(s), listed in %s", len(lines), listing)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tfface import configs
 from tfface.core.errors import InputError
-from tfface.core.files import read_lines
+from tfface.core.files import iterate_lines
 from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
 from tfface.core.runs import Run
 from tfface.workflows.keywords import Keyword, Paths, find_keyword, option_keywords
@@ -46,7 +46,7 @@ def _read_line(text: str, keywords: Mapping[str, Keyword]) -> tuple[Keyword, Any
 def _read_flagfile(path: Path, keywords: Mapping[str, Keyword]) -> dict[str, Any]:
     """absl's own reader drops the first flag after a BOM, and takes a trailing comment into the value."""
     values: dict[str, Any] = {}
-    for number, line in read_lines(path):
+    for number, line in iterate_lines(path):
         if text := re.sub(r"(^|\s)#.*", "", line).strip():
             try:
                 keyword, value = _read_line(text, keywords)

@@ -1,7 +1,6 @@
 """MXNet's RecordIO files, as dmlc-core frames them and as MXNet packs an image and its labels into one."""
 
 import mmap
-import re
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.progress import progress_bar
+from tfface.data.tables import read_array
 
 MAGIC = 0xCED7230A
 MAGIC_BYTES = MAGIC.to_bytes(4, "little")
@@ -27,8 +27,8 @@ _HEADER = struct.Struct("<If16x")
 _PART_AND_LENGTH, _LABEL_COUNT, _ONLY_LABEL, _FIRST_LABEL, _SECOND_LABEL = 1, 2, 3, 8, 9
 
 _WINDOW_BYTES = 32 * 2**20
-_INDEX_CHUNK_BYTES = 2**20
-_INDEX_LINE = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII)
+_INDEX_ROW = np.dtype([("key", np.uint64), ("offset", np.uint64)])
+_MOST_INDEX_BYTES = 2**32
 
 
 class DamagedRecordError(InputError):
@@ -69,35 +69,16 @@ def has_magic(path: Path, offset: int = 0) -> bool:
 
 def read_index(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Returns an .idx file's keys and offsets, in the order of the offsets, each of which comes once."""
-    tables, lines_before = [], 0
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        while chunk := file.read(_INDEX_CHUNK_BYTES) + file.readline(100):
-            lines = chunk.split("\n")
-            if not chunk.isspace():
-                tables.append(_parse_index(path, lines, lines_before))
-            lines_before += len(lines) - 1
-    if not tables:
-        raise InputError(f"{path}: is empty; delete it, and the records are found without it")
-    keys, offsets = (np.concatenate([table[:, column] for table in tables]) for column in range(2))
-    del tables
+    try:
+        rows = read_array(path, _INDEX_ROW, "a key, a tab and an offset", _MOST_INDEX_BYTES)
+    except InputError as error:
+        raise InputError(f"{error}. Delete the file, and the records are found without it") from error
+    keys, offsets = (rows[column].clip(max=2**62).astype(np.int64) for column in ("key", "offset"))
+    del rows
     if (offsets[1:] > offsets[:-1]).all():
         return keys, offsets
     offsets, first = np.unique(offsets, return_index=True)
     return keys[first], offsets
-
-
-def _parse_index(path: Path, lines: list[str], lines_before: int) -> np.ndarray:
-    try:
-        table = np.loadtxt(lines, np.int64, comments=None, ndmin=2)
-        if table.shape[1] == 2 and table.min() >= 0:
-            return table
-    except ValueError:
-        pass
-    row = next(row for row, line in enumerate(lines) if not _INDEX_LINE.fullmatch(line))
-    raise InputError(
-        f"{path}, line {lines_before + row + 1}: expected a key, a tab and an offset; got {lines[row][:40]!r}. "
-        "Delete the file, and the records are found without it"
-    )
 
 
 class RecordFile:

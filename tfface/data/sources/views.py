@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.files import read_lines
+from tfface.core.files import iterate_lines
 from tfface.core.folders import check_folder, list_images
 from tfface.core.images import Box
 from tfface.core.view_names import as_number, view_name
@@ -70,7 +70,7 @@ def _read_compcars(root: Path) -> Iterator[Picture]:
     for name in list_images(root / "image"):
         label = (root / "label" / name).with_suffix(".txt")
         try:
-            view, _, left, top, right, bottom = map(int, " ".join(line for _, line in read_lines(label)).split()[:6])
+            view, _, left, top, right, bottom = map(int, " ".join(line for _, line in iterate_lines(label)).split()[:6])
             identity = "/".join(name.split("/")[:-2])
             if view != -1:
                 yield Picture(f"image/{name}", identity, _COMPCARS_VIEWS[view], box=(left - 1, top - 1, right, bottom))
