@@ -71,6 +71,8 @@ def test_a_flagfile_builds_on_another_beside_it(tmp_path):
         ("--steps=7 --seed=1", "line 1: expected one --flag"),
         ("\n--stpes=7", "line 2: unknown flag --stpes"),
         ("--margin=0,5", "line 1: .*margin"),
+        ("--out=runs/try #2", "line 1: a # may start a comment"),
+        ('--out="runs/try', "line 1: expected one --flag"),
         ("--config=my.cfg", "includes itself"),
     ],
 )
@@ -134,3 +136,21 @@ def test_a_flagfile_turns_a_flag_on_or_off_by_its_bare_name(tmp_path):
 def test_help_shows_the_values_of_the_chosen_recipe(capsys):
     assert run_cli("train", "embedder", "--config=paper", "--help") == 0
     assert "Training steps. [150000]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        ('--labeled="batch #7"', "labeled", (Path("batch #7"),)),
+        ("--out='runs/try #2'  # it's the second", "out", Path("runs/try #2")),
+        ("--out=runs/try # 2", "out", Path("runs/try")),
+        ("--out=runs/#2", "out", Path("runs/#2")),
+        ("--out=Ada's faces", "out", Path("Ada's faces")),
+        ("--steps=7 #short", "steps", 7),
+        ("--rate_drops=  # a cosine", "rate_drops", ()),
+        ("--handwritten # a control", "handwritten", True),
+    ],
+)
+def test_a_hash_ends_no_value_that_it_is_part_of(line, name, value, tmp_path):
+    (tmp_path / "my.cfg").write_text(line)
+    assert getattr(parse(f"--config={tmp_path / 'my.cfg'}"), name) == value

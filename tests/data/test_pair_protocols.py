@@ -174,12 +174,12 @@ def test_bad_tables_name_the_file_and_cause(text, message, tmp_path):
         load_table(tmp_path, text)
 
 
-@pytest.mark.parametrize(("verdicts", "keeps_order"), [([1, 0, 0, 0] * 10, True), ([1] * 10 + [0] * 30, False)])
-def test_every_fold_of_a_table_gets_both_kinds(verdicts, keeps_order, tmp_path):
+@pytest.mark.parametrize("verdicts", [[1, 0, 0, 0] * 10, [1] * 10 + [0] * 30])
+def test_every_fold_of_a_table_gets_both_kinds(verdicts, tmp_path):
     (tmp_path / "p.csv").write_text("".join(f"{row}.jpg,x.jpg,{same}\n" for row, same in enumerate(verdicts)))
     pairs = read_pairs(tmp_path / "p.csv", ["x.jpg", *(f"{row}.jpg" for row in range(40))], "embeddings")
     rows = [int(pairs.images[index].removesuffix(".jpg")) for index in pairs.indices[:, 0]]
-    assert (sorted(rows), rows == sorted(rows)) == (list(range(40)), keeps_order)
+    assert sorted(rows) == list(range(40))
     assert pairs.same.tolist() == [verdicts[row] for row in rows]
     assert pairs.same.reshape(10, 4).sum(axis=1).tolist() == [1] * 10
 

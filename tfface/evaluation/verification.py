@@ -183,9 +183,11 @@ def _blocks(indices: np.ndarray) -> list[np.ndarray]:
 
 
 def verify(embeddings: np.ndarray, indices: np.ndarray, same: np.ndarray, folds: int) -> Verification:
-    """Scores the pairs of rows that `indices`, of shape (pairs, 2), names."""
+    """Scores the pairs of rows that `indices`, of shape (pairs, 2), names. A row of zeros matches nothing."""
     units = normalise(embeddings)
     distances = np.concatenate([np.square(units[b[:, 0]] - units[b[:, 1]]).sum(axis=1) for b in _blocks(indices)])
+    # A row of zeros lies at distance 1 from every face, which would pass for a match.
+    distances[~units.any(axis=1)[indices].all(axis=1)] = 4
     scores = 1 - distances / 2
     accuracies = [fold.mean() for fold in np.array_split(judged_right(distances, same, folds), folds)]
     return Verification(scores[same], scores[~same], np.array(accuracies))

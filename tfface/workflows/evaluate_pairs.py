@@ -57,6 +57,8 @@ def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.nda
 
 
 def score_pairs(embeddings: np.ndarray, pairs: Pairs, out: Path | None) -> Verification:
+    if empty := [image for image, row in zip(pairs.images, embeddings, strict=True) if not row.any()]:
+        log.warning("%d embedding(s) are all zeros, and match nobody: %s", len(empty), first_few(empty))
     result = verify(embeddings, pairs.indices, pairs.same, pairs.folds)
     if out:
         write_json(out / "metrics.json", result.metrics())
@@ -81,7 +83,7 @@ def evaluate_pairs(
     """Scores verification on pairs of faces, as InsightFace does.
 
     Args:
-        pairs: LFW's pairs.txt, a .bin, CFP's Split/FF or Split/FP folder, or a CSV.
+        pairs: LFW's or CPLFW's list, a .bin, CFP's Split/FF or Split/FP folder, or a CSV.
         model: A run's folder, or a .tflite, .onnx or .engine file.
         images: The folder of the faces that `pairs` names. A .bin holds its own.
         embeddings: An .npz of embeddings to score, in place of a model.

@@ -21,6 +21,13 @@ NETWORKS: dict[type[Options], str] = {AugmenterOptions: "augmenter", EmbedderOpt
 #: The options that fine-tuning takes from the first model.
 NETWORK_SHAPE = ("backbone", "embedding_size")
 
+_FLAG = re.compile(
+    r"""--(?P<name>\w+)
+    (?:(?:\s*=|\s+(?=[^\s\#])) (?:\s*(?P<quote>["'])(?P<quoted>.*?)(?P=quote) | \s*?(?P<bare>|\S.*?)))?
+    (?:\s+\#(?P<tight>\S)?.*)?""",
+    re.VERBOSE,
+)
+
 
 def _recipe_files(network: type[Options]) -> dict[str, Path]:
     files = Path(configs.__file__).parent.glob(f"{NETWORKS[network]}_*.cfg")
@@ -32,14 +39,16 @@ def default_recipe(init: object) -> str:
 
 
 def _read_line(text: str, keywords: Mapping[str, Keyword]) -> tuple[Keyword, Any]:
-    parts = re.fullmatch(r"""--(\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", text)
-    if not parts or re.search(r"\s--\w", parts[3] or ""):
+    parts = _FLAG.fullmatch(text)
+    if not parts or re.search(r"""\s--\w|^["']""", parts["bare"] or ""):
         raise InputError(f"expected one --flag=value; got {text[:80]!r}")
-    name, value = parts[1].lower(), parts[3]
+    name, value = parts["name"].lower(), parts["bare"] if parts["quoted"] is None else parts["quoted"]
     negated = value is None and name.removeprefix("no") in keywords.keys() - {name}
     keyword = find_keyword(keywords, name[2:] if negated else name)
     if value is None and keyword.kind is not bool:
         raise InputError(f"--{keyword.name} needs a value")
+    if keyword.kind in (Path, Paths, str) and not keyword.choices and parts["quoted"] is None and parts["tight"]:
+        raise InputError("a # may start a comment or be part of the value: put a space after it, or quote the value")
     return keyword, keyword.read(not negated if value is None else value)
 
 
@@ -47,7 +56,7 @@ def _read_flagfile(path: Path, keywords: Mapping[str, Keyword]) -> dict[str, Any
     """absl's own reader drops the first flag after a BOM, and takes a trailing comment into the value."""
     values: dict[str, Any] = {}
     for number, line in iterate_lines(path):
-        if text := re.sub(r"(^|\s)#.*", "", line).strip():
+        if not (text := line.strip()).startswith("#"):
             try:
                 keyword, value = _read_line(text, keywords)
             except InputError as error:

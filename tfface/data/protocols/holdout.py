@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from tfface.data.protocols.pairs import DEFAULT_FOLDS, Pairs
+from tfface.data.protocols.folds import DEFAULT_FOLDS
+from tfface.data.protocols.pairs import Pairs
 from tfface.data.sources.faces import FaceSet
 
 _MOST_PEOPLE_ASIDE = 500

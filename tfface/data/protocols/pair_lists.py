@@ -1,4 +1,4 @@
-"""Reads the pair protocols that name their images: LFW's, CFP's, and a plain table."""
+"""Reads the pair protocols that name their images: LFW's, CPLFW's, CFP's, and a plain table."""
 
 import itertools
 import logging
@@ -10,23 +10,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from tfface.core.errors import InputError
 from tfface.core.files import iterate_lines
 from tfface.core.folders import identity_of
 from tfface.core.images import IMAGE_SUFFIXES
+from tfface.data.protocols.folds import DEFAULT_FOLDS
 from tfface.data.tables import SEPARATORS, bad_row, opening_rows, read_rows, read_table
 
 log = logging.getLogger(__name__)
 
-DEFAULT_FOLDS = 10
-#: CFP's images are PERSON/frontal/NUMBER or PERSON/profile/NUMBER.
-CFP_DEPTH = 3
+#: How many of a path's last parts name an image, where it may lie at any depth. CFP's are PERSON/frontal/NUMBER.
+NAME_DEPTHS = {"cfp": 3, "cplfw": 1}
 
 _COLUMNS = ("path1", "path2", "same")
 _VERDICTS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 _NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?![^\s\"{SEPARATORS}])", re.IGNORECASE)
+_PERSON_AND_NUMBER = re.compile(r"[^/\\]+_\d+\.\w+")
 _OPENING_LINES = 20
 
 
@@ -34,11 +33,12 @@ _OPENING_LINES = 20
 class PairList:
     """`names` has two entries for each of `same`. Only a table's have suffixes, and only it has no `person_of`."""
 
-    protocol: Literal["lfw", "cfp", "table"]
+    protocol: Literal["lfw", "cplfw", "cfp", "table"]
     names: list[str]
     same: list[bool]
-    folds: int = DEFAULT_FOLDS
     person_of: dict[str, str] = field(default_factory=dict)
+    #: None unless the file gives them.
+    folds: int | None = None
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -58,27 +58,42 @@ def _lfw_faces(path: Path, number: int, fields: list[str]) -> list[tuple[str, in
 
 
 def _read_lfw(path: Path, rows: list[tuple[int, list[str]]]) -> PairList:
-    folds, promised = DEFAULT_FOLDS, None
+    folds, promised = 1, None
     if rows and len(rows[0][1]) <= 2 and all(map(_is_count, rows[0][1])):
-        *declared, each_kind = map(int, rows.pop(0)[1])
-        promised = 2 * each_kind * (declared[0] if declared else 1)
-        folds = declared[0] if declared and declared[0] > 1 else DEFAULT_FOLDS
+        folds, each_kind = [1, *map(int, rows.pop(0)[1])][-2:]
+        promised = 2 * each_kind * folds
     faces = [face for number, fields in rows for face in _lfw_faces(path, number, fields)]
     if promised not in (None, len(rows)):
         raise InputError(f"{path}: its header promises {promised:,} pairs, but it has {len(rows):,}")
     names = [f"{person}/{person}_{number:04d}" for person, number in faces]
     people = [person for person, _ in faces]
     same = [first == second for first, second in zip(people[::2], people[1::2], strict=True)]
-    return PairList("lfw", names, same, folds, dict(zip(names, people, strict=True)))
+    return PairList("lfw", names, same, dict(zip(names, people, strict=True)), folds if folds > 1 else None)
+
+
+def _read_cplfw(path: Path) -> PairList:
+    """Two lines a pair, each an image and 0 for two people. For one person CPLFW has 1, and CALFW 1 to 10."""
+    rows = list(itertools.dropwhile(lambda row: not _NAMES_AN_IMAGE.search(" ".join(row[1])), _rows(path)))
+    for place, (number, fields) in enumerate(rows):
+        if len(fields) != 2 or not _is_count(fields[1]) or not _PERSON_AND_NUMBER.fullmatch(fields[0]):
+            raise bad_row(path, number, "an image such as Ada_1.jpg, then 1 for one person or 0 for two", fields)
+        if place % 2 and int(fields[1]) != int(rows[place - 1][1][1]):
+            raise InputError(f"{path}, line {number}: ends a pair, but its number is not that of the line before")
+    if len(rows) % 2:
+        raise InputError(f"{path}, line {rows[-1][0]}: starts a pair that has no second line")
+    stems = [unicodedata.normalize("NFC", fields[0].rpartition(".")[0]) for _, fields in rows]
+    names = [f"{stem.rpartition('_')[0]}/{stem}" for stem in stems]
+    same = [int(fields[1]) > 0 for _, fields in rows[::2]]
+    return PairList("cplfw", names, same, {name: identity_of(name) for name in names})
 
 
 def _cfp_images(path: Path) -> dict[int, str]:
     names: dict[int, str] = {}
     for number, fields in _rows(path):
         parts = posixpath.splitext(fields[-1].replace("\\", "/"))[0].split("/")
-        if len(fields) != 2 or not _is_count(fields[0]) or len(parts) < CFP_DEPTH:
+        if len(fields) != 2 or not _is_count(fields[0]) or len(parts) < NAME_DEPTHS["cfp"]:
             raise bad_row(path, number, "a number and a path, as in '1 ../Data/Images/001/frontal/01.jpg'", fields)
-        name = "/".join(parts[-CFP_DEPTH:])
+        name = "/".join(parts[-NAME_DEPTHS["cfp"] :])
         if names.setdefault(int(fields[0]), name) != name:
             raise InputError(f"{path}, line {number}: gives the number {fields[0]} to a second image")
     return names
@@ -118,18 +133,7 @@ def _read_cfp(split: Path) -> PairList:
             raise InputError(f"{fold}: has {len(same) - before:,} pairs, and {folds[0]} has {before // done:,}")
     if len(folds) != DEFAULT_FOLDS:
         log.warning("%s: has %d folds, and CFP has %d", split, len(folds), DEFAULT_FOLDS)
-    return PairList("cfp", names, same, len(folds), {name: identity_of(name) for name in names})
-
-
-def _mixed_order(path: Path, same: np.ndarray) -> np.ndarray:
-    """The file's order, unless a fold would then lack one kind of pair, as in a list sorted by verdict."""
-    if all(fold.any() and not fold.all() for fold in np.array_split(same, DEFAULT_FOLDS)):
-        return np.arange(len(same))
-    log.info("%s: dealing both kinds of pair evenly among the folds", path)
-    progress = np.empty(len(same))
-    for kind in (same, ~same):
-        progress[kind] = np.linspace(0, 1, kind.sum(), endpoint=False)
-    return np.argsort(progress, kind="stable")
+    return PairList("cfp", names, same, {name: identity_of(name) for name in names}, len(folds))
 
 
 def _read_table(path: Path, rows: Iterator[tuple[int, list[str]]]) -> PairList:
@@ -139,17 +143,18 @@ def _read_table(path: Path, rows: Iterator[tuple[int, list[str]]]) -> PairList:
             raise bad_row(path, number, "two paths, then 1 for one person or 0 for two", fields)
         pairs.append([posixpath.normpath(name.replace("\\", "/")) for name in fields[:2]])
         same.append(_VERDICTS[fields[2].lower()])
-    order = _mixed_order(path, np.array(same, bool)).tolist()
-    return PairList("table", [name for row in order for name in pairs[row]], [same[row] for row in order])
+    return PairList("table", [name for pair in pairs for name in pair], same)
 
 
 def read_pair_list(path: Path) -> PairList:
-    """A folder is CFP's. A file is a table if it names image files, and otherwise LFW's."""
+    """A folder is CFP's. A file is LFW's if it names no image file, CPLFW's if one a line, and otherwise a table."""
     if path.is_dir():
         return _read_cfp(path)
-    opening = itertools.islice(iterate_lines(path), _OPENING_LINES)
-    if not any(_NAMES_AN_IMAGE.search(line) or _COLUMNS[0] in line.lower() for _, line in opening):
-        return _read_lfw(path, list(_rows(path)))
+    opening = [line for _, line in itertools.islice(iterate_lines(path), _OPENING_LINES)]
+    if not any(_COLUMNS[0] in line.lower() for line in opening):
+        most_images = max((len(_NAMES_AN_IMAGE.findall(line)) for line in opening), default=0)
+        if most_images < 2:
+            return _read_cplfw(path) if most_images else _read_lfw(path, list(_rows(path)))
     if len(_NAMES_AN_IMAGE.findall(" ".join(next(opening_rows(path))[2]))) > 1:
         return _read_table(path, _rows(path))
     table = read_table(path, _COLUMNS)

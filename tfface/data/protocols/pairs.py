@@ -16,8 +16,9 @@ from tfface.core.folders import check_folder, list_images
 from tfface.core.images import Encoded
 from tfface.core.vectors import normalise
 from tfface.data.crops.manifest import FOLDER
+from tfface.data.protocols.folds import DEFAULT_FOLDS, dealt, has_even_folds
 from tfface.data.protocols.pair_bins import read_bin
-from tfface.data.protocols.pair_lists import CFP_DEPTH, DEFAULT_FOLDS, PairList, read_pair_list
+from tfface.data.protocols.pair_lists import NAME_DEPTHS, PairList, read_pair_list
 from tfface.data.sources.faces import digest_files
 from tfface.evaluation.verification import pair_cosines
 
@@ -70,10 +71,23 @@ def _checked(path: Path, pairs: Pairs) -> Pairs:
 
 def _assemble(path: Path, listed: PairList, found: dict[str, str]) -> Pairs:
     """`found` maps each distinct name to its image."""
-    index_of = {name: index for index, name in enumerate(found)}
-    indices = np.array([index_of[name] for name in listed.names], int).reshape(-1, 2)
-    people = [listed.person_of[name] for name in found] if listed.person_of else []
-    return _checked(path, Pairs(list(found.values()), people, indices, listed.folds, np.array(listed.same, bool)))
+    names, same, folds = listed.names, listed.same, listed.folds or DEFAULT_FOLDS
+    # A header's folds are lost once the lines below it have been sorted or shuffled.
+    if listed.protocol != "cfp" and not (listed.folds and has_even_folds(same, folds)):
+        names, same = dealt(names, same)
+    index_of = {name: index for index, name in enumerate(dict.fromkeys(names))}
+    indices = np.array([index_of[name] for name in names], int).reshape(-1, 2)
+    people = [listed.person_of[name] for name in index_of] if listed.person_of else []
+    return _checked(path, Pairs([found[name] for name in index_of], people, indices, folds, np.array(same, bool)))
+
+
+def _load_bin(path: Path) -> Pairs:
+    """InsightFace's own are ten folds in a row. One that cannot be, such as one sorted by verdict, is dealt."""
+    encoded, indices, same = read_bin(path)
+    if any(len(fold) > 1 and (fold == fold[0]).all() for fold in np.array_split(np.array(same), DEFAULT_FOLDS)):
+        keys, same = dealt([(encoded[index].data, index) for index in indices], same)
+        indices = [index for _, index in keys]
+    return _checked(path, Pairs(encoded, [], np.reshape(indices, (-1, 2)), DEFAULT_FOLDS, np.array(same, bool)))
 
 
 def _missing(path: Path, names: list[str], source: object) -> InputError:
@@ -84,14 +98,15 @@ def _missing(path: Path, names: list[str], source: object) -> InputError:
 
 
 def _locate(path: Path, listed: PairList, available: Sequence[str], source: object) -> dict[str, str]:
-    """Finds each name among `available`. LFW's and CFP's may have any suffix, and CFP's lie at any depth."""
+    """Finds each name among `available`. Unless a table gives it, it may have any suffix."""
+
+    def key(name: str) -> str:
+        return unicodedata.normalize("NFC", "/".join(name.split("/")[-NAME_DEPTHS.get(listed.protocol, 0) :]))
+
     images_of = collections.defaultdict(list)
     for image in available:
-        name = image if listed.protocol == "table" else os.path.splitext(image)[0]
-        if listed.protocol == "cfp":
-            name = "/".join(name.split("/")[-CFP_DEPTH:])
-        images_of[unicodedata.normalize("NFC", name)].append(image)
-    matches = {name: images_of[unicodedata.normalize("NFC", name)] for name in dict.fromkeys(listed.names)}
+        images_of[key(image if listed.protocol == "table" else os.path.splitext(image)[0])].append(image)
+    matches = {name: images_of[key(name)] for name in dict.fromkeys(listed.names)}
     if missing := [name for name, images in matches.items() if not images]:
         raise _missing(path, missing, source)
     if twins := next((images for images in matches.values() if len(images) > 1), None):
@@ -134,8 +149,7 @@ def load_pairs(path: Path, images: Path | None = None) -> Pairs:
     if is_bin(path):
         if images:
             raise InputError(f"{path}: holds its own images; leave out --images")
-        encoded, indices, same = read_bin(path)
-        return _checked(path, Pairs(encoded, [], np.reshape(indices, (-1, 2)), DEFAULT_FOLDS, np.array(same, bool)))
+        return _load_bin(path)
 
     listed = read_pair_list(path)
     folder = images or path.parent
