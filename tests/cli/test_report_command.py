@@ -36,7 +36,7 @@ def test_two_models_on_two_test_sets(trained, drawn, inputs, flags, tmp_path, ca
 
     models = [f"--model={trained / 'embedder.tflite'}", f"--model={moved}"]
     extras = [f"--images={copy}", f"--groups={inputs / 'groups.csv'}", f"--augmenter={trained / 'augmenter'}"]
-    assert run_cli("report", *models, *flags, *extras, "--nofaces") == 0
+    assert run_cli("report", *models, *flags, *extras) == 0
     finding = f"moved.tflite cannot be told apart from embedder.tflite: accuracy {accuracy:.2%} against {accuracy:.2%}"
     assert f"On copy, {finding}" in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text(encoding="utf-8")

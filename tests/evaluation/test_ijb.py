@@ -275,7 +275,7 @@ def loose(tmp_path):
 
 @pytest.fixture
 def opened(monkeypatch):
-    monkeypatch.setattr("tfface.workflows.evaluate_ijb.can_plot", lambda: False)
+    monkeypatch.setattr("tfface.workflows.scores_folder.can_plot", lambda: False)
     paths, read = [], crop_embeddings.read_photo
     monkeypatch.setattr(crop_embeddings, "read_photo", lambda path: paths.append(path) or read(path))
     return paths

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from tfface.data.crops.folder import Outcome
     from tfface.runtime.embeddings import Embeddings
     from tfface.workflows.compare import Verdict
+    from tfface.workflows.delivery import PipelineResult
     from tfface.workflows.generate import Generated
-    from tfface.workflows.pipeline import PipelineResult
 
 
 def aligned(outcome: "Outcome", _: object) -> str:

@@ -187,7 +187,7 @@ def verify(embeddings: np.ndarray, indices: np.ndarray, same: np.ndarray, folds:
     units = normalise(embeddings)
     distances = np.concatenate([np.square(units[b[:, 0]] - units[b[:, 1]]).sum(axis=1) for b in _blocks(indices)])
     # A row of zeros lies at distance 1 from every face, which would pass for a match.
-    distances[~units.any(axis=1)[indices].all(axis=1)] = 4
+    distances[np.any(np.count_nonzero(units, axis=1)[indices] == 0, axis=1)] = 4
     scores = 1 - distances / 2
     accuracies = [fold.mean() for fold in np.array_split(judged_right(distances, same, folds), folds)]
     return Verification(scores[same], scores[~same], np.array(accuracies))

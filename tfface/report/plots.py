@@ -31,5 +31,3 @@ def plot_searches(searches: Mapping[str, Search], folder: Path) -> None:
     charts.save_png(charts.cmc(curves), folder / "cmc.png", "CMC", list(searches))
     if open_sets := {name: search for name, search in searches.items() if search.non_mated}:
         charts.save_png(charts.open_set(list(open_sets.values())), folder / "open_set.png", "Open set", list(open_sets))
-    else:
-        (folder / "open_set.png").unlink(missing_ok=True)  # an earlier evaluation's

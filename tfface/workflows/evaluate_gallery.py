@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from tfface.core.files import write_json
 from tfface.core.folders import check_folder
 from tfface.core.progress import counted
 from tfface.data.protocols.gallery import read_gallery
 from tfface.evaluation.identification import Identification, Search, identify, pool
 from tfface.evaluation.verification import METRICS_VERSION, format_table
-from tfface.report.plots import can_plot, plot_searches
+from tfface.report.plots import plot_searches
 from tfface.runtime.embedder import Embedder
-from tfface.workflows.common import check_output, check_outside, open_model
+from tfface.workflows.common import check_outside, open_model
 from tfface.workflows.interface import workflow
+from tfface.workflows.scores_folder import ScoresFolder
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def evaluate_gallery(
         check_folder(folder)
         if out:
             check_outside(out, folder)
-            check_output(out)
+    scores = ScoresFolder(out, "gallery")
     embedder = open_model(Embedder, model, threads)
     known, seen, copies = read_gallery(gallery, probes)
     enrolled, labels = embedder.embed(counted(known.paths, "gallery", "face"), mirror=mirror), known.labels
@@ -73,9 +73,9 @@ def evaluate_gallery(
     found = identify(
         embedder.embed(counted(seen.paths, "probes", "face"), mirror=mirror), seen.labels, enrolled, labels
     )
-    if out:
-        search = Search([found], [found])
-        write_json(out / "metrics.json", {"format_version": METRICS_VERSION, **search.metrics(), "copies": len(copies)})
-        if can_plot():
-            plot_searches({f"{found.people:,} people": search}, out)
+    search = Search([found], [found])
+    scores.save(
+        lambda: {"format_version": METRICS_VERSION, **search.metrics(), "copies": len(copies)},
+        lambda drafts: plot_searches({f"{found.people:,} people": search}, drafts),
+    )
     return GalleryResult(found.ranks, found.top_scores, found.people, copies)

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.files import write_json
 from tfface.data.protocols.ijb import find_protocol, read_ijb
 from tfface.data.protocols.ijbs import find_crops, read_ijbs
 from tfface.evaluation.ijb import IjbResult, pool_ijb, score_ijb, score_ijbs
-from tfface.report.plots import can_plot, plot_roc, plot_searches
+from tfface.report.plots import plot_roc, plot_searches
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.engines import check_model_path
-from tfface.workflows.common import check_output, open_model
+from tfface.workflows.common import open_model
 from tfface.workflows.ijb_embeddings import Crops, embed_crops
 from tfface.workflows.interface import workflow
+from tfface.workflows.scores_folder import ScoresFolder
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,13 @@ def _score_model(model: Path, root: Path, images: Path | None, out: Path | None,
     return score_ijb(protocol, pool_ijb(protocol, *_embed(model, crops, out, threads)))
 
 
+def _draw(result: IjbResult, folder: Path) -> None:
+    if result.scores:
+        plot_roc(result.scores, folder / "roc.png")
+    if result.searches:
+        plot_searches(result.searches, folder)
+
+
 @workflow()
 def evaluate_ijb(
     *,
@@ -105,14 +112,7 @@ def evaluate_ijb(
         raise InputError("give either --model or --embeddings")
     if images and embeddings:
         raise InputError("--images goes with --model, not with --embeddings")
-    if out:
-        check_output(out)
+    folder = ScoresFolder(out, "ijb")
     result = _score_model(source, root, images, out, threads) if model else _score_stored(source, root)
-    if out:
-        write_json(out / "metrics.json", result.metrics())
-        if can_plot():
-            if result.scores:
-                plot_roc(result.scores, out / "roc.png")
-            if result.searches:
-                plot_searches(result.searches, out)
+    folder.save(result.metrics, lambda drafts: _draw(result, drafts))
     return result

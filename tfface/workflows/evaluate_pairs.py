@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.files import write_json
 from tfface.core.images import Encoded, Source, encode_image, read_whole
 from tfface.core.options import FACE_SIZE
 from tfface.core.progress import counted, progress_bar
 from tfface.data.protocols.pairs import Pairs, load_pairs, read_pairs
 from tfface.evaluation.verification import Verification, verify
-from tfface.report.plots import can_plot, plot_roc
+from tfface.report.plots import plot_roc
 from tfface.runtime.aligner import Aligner, NoFaceError
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
-from tfface.workflows.common import check_output, open_aligner, open_model
+from tfface.workflows.common import open_aligner, open_model
 from tfface.workflows.interface import workflow
+from tfface.workflows.scores_folder import ScoresFolder
 
 log = logging.getLogger(__name__)
 
@@ -56,14 +56,11 @@ def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.nda
     return embedder.embed(counted(pairs.images, "embedding", "face"), mirror=mirror)
 
 
-def score_pairs(embeddings: np.ndarray, pairs: Pairs, out: Path | None) -> Verification:
+def score_pairs(embeddings: np.ndarray, pairs: Pairs, folder: ScoresFolder) -> Verification:
     if empty := [image for image, row in zip(pairs.images, embeddings, strict=True) if not row.any()]:
         log.warning("%d embedding(s) are all zeros, and match nobody: %s", len(empty), first_few(empty))
     result = verify(embeddings, pairs.indices, pairs.same, pairs.folds)
-    if out:
-        write_json(out / "metrics.json", result.metrics())
-        if can_plot():
-            plot_roc(result, out / "roc.png")
+    folder.save(result.metrics, lambda drafts: plot_roc(result, drafts / "roc.png"))
     return result
 
 
@@ -103,14 +100,13 @@ def evaluate_pairs(
         raise InputError("give either --model or --embeddings")
     if embeddings and (images or align or detector):
         raise InputError("--images, --align and --detector go with --model, not with --embeddings")
-    if out:
-        check_output(out)
+    folder = ScoresFolder(out, "pairs")
     if embeddings:
         stored = Embeddings.load(embeddings)
         protocol = read_pairs(pairs, stored.paths, embeddings)
         row_of: dict[Source, int] = {path: row for row, path in enumerate(stored.paths)}
-        return score_pairs(stored.embeddings[[row_of[path] for path in protocol.images]], protocol, out)
+        return score_pairs(stored.embeddings[[row_of[path] for path in protocol.images]], protocol, folder)
     assert model
     protocol = load_pairs(pairs, images)
     aligner, embedder = open_aligner(align, detector, threads), open_model(Embedder, model, threads)
-    return score_pairs(embed_pairs(embedder, cropped_pairs(aligner, protocol), mirror), protocol, out)
+    return score_pairs(embed_pairs(embedder, cropped_pairs(aligner, protocol), mirror), protocol, folder)

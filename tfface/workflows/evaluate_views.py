@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tfface.core.errors import InputError, first_few, require_extra
-from tfface.core.files import write_json
 from tfface.core.images import write_image
 from tfface.core.options import NOISE_SIZE
 from tfface.core.quiet import start_tensorflow
@@ -17,8 +16,8 @@ from tfface.core.runs import Run
 from tfface.data.sources.views import ViewSet, load_views
 from tfface.evaluation.views import Labeled, ViewProtocol, ViewScores, class_counts, view_grid
 from tfface.report.view_plots import plot_attention, plot_tsne
-from tfface.workflows.common import check_output
 from tfface.workflows.interface import workflow
+from tfface.workflows.scores_folder import ScoresFolder
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ _ATTENTION_EXAMPLES = 4
 def _sample(data: ViewSet, identities: int | None, most_each: int) -> Labeled:
     labels, rng = data.images.labels, np.random.default_rng(0)
     # By name, so that the order of a manifest's lines changes no score.
-    groups = [sorted(np.flatnonzero(labels == label), key=data.images.name) for label in range(len(data.images.people))]
+    groups = [sorted(np.flatnonzero(labels == label).tolist(), key=data.images.name) for label in range(len(data.images.people))]
     groups = [group for group in groups if identities is None or len(group) > 1][:identities]
     return Labeled(*data.subset([int(i) for group in groups for i in rng.permutation(group)[:most_each]]).read_all())
 
@@ -107,8 +106,7 @@ def evaluate_views(
     """
     if not judge_steps:
         raise InputError("--judge_steps must be above 0")
-    if out:
-        check_output(out)
+    folder = ScoresFolder(out, "views")
     require_extra("train", "Evaluating views")
     run = Run(model)
     protocol = _protocol(run, data, classes, judge_steps, seed)
@@ -119,7 +117,5 @@ def evaluate_views(
     generate = trace(generator)
     generated = protocol.other_views(generate, protocol.inputs)
     scores = protocol.scores(generated, protocol.few_shot(generate, shots) if shots else None)
-    if out:
-        write_json(out / "metrics.json", scores.metrics())
-        _draw(generator, generate, protocol, generated, out)
+    folder.save(scores.metrics, lambda drafts: _draw(generator, generate, protocol, generated, drafts))
     return scores

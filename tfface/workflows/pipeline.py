@@ -1,57 +1,35 @@
 """Trains both networks, exports, evaluates and reports."""
 
 import logging
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfface.core.errors import InputError, require_extra
-from tfface.core.images import Encoded
 from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions
 from tfface.core.runs import Run
 from tfface.data.protocols.groups import read_groups
-from tfface.data.sources.faces import FaceSet, load_labeled, load_unlabeled
+from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.data.sources.files import is_image_folder
 from tfface.data.sources.lists import LIST_SUFFIXES
 from tfface.data.sources.synthetic import write_sample_set
-from tfface.evaluation.verification import Verification
-from tfface.report.page import Benchmark, Report
+from tfface.report.page import Benchmark
 from tfface.runtime.aligner import Aligner, Which
-from tfface.runtime.embedder import Embedder
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob
 from tfface.workflows import planning
 from tfface.workflows.align import align_folder
-from tfface.workflows.common import open_aligner, open_model
-from tfface.workflows.evaluate_pairs import cropped_pairs, embed_pairs, score_pairs
-from tfface.workflows.export import export_model
+from tfface.workflows.common import open_aligner
+from tfface.workflows.delivery import Delivery, PipelineResult
+from tfface.workflows.evaluate_pairs import cropped_pairs
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.recipes import Recipe, default_recipe
-from tfface.workflows.report_parts import Scorer, Subject, augmenter_parts, save_report
 
 log = logging.getLogger(__name__)
 
 _SYNTHETIC = "SYNTHETIC: drawn faces show that everything runs, and say nothing about accuracy on people."
-
-
-@dataclass(frozen=True)
-class PipelineResult:
-    #: The exported embedder.
-    model: Path
-    run: Run
-    augmenter: Run | None
-    #: The exported file's, on the pairs that `scored_on` describes.
-    scores: Verification
-    scored_on: str
-    #: After fine-tuning, a sentence on the change in accuracy.
-    gains: list[str]
-    evaluation: Path
-    report: Path
-    #: A warning, if the faces were drawn ones.
-    banner: str
-    example_faces: list[str]
 
 
 def _crops(aligner: Aligner, sources: Sequence[Path], out: Path, faces: Which) -> list[Path]:
@@ -66,25 +44,14 @@ def _crops(aligner: Aligner, sources: Sequence[Path], out: Path, faces: Which) -
     return found
 
 
-def _deliver(
-    job: EmbedderJob, benchmark: Benchmark, unlabeled: FaceSet | None, scored_on: str, banner: str, faces: bool
-) -> PipelineResult:
-    """Exports the finished embedder, and evaluates and reports on the exported file."""
-    model, evaluation, page = (job.run.path.parent / name for name in ("embedder.tflite", "evaluation", "report.html"))
-    log.info("%s", export_model(model=job.run, out=model).table())
-    pairs = benchmark.pairs
-    embeddings = embed_pairs(open_model(Embedder, model), pairs)
-    scores = score_pairs(embeddings, pairs, evaluation)
-
-    subjects = [Subject("the adapted model" if job.init else model.name, model, job.run, embeddings)]
-    if job.init:
-        subjects.insert(0, Subject("the initial model", job.init.path, job.init))
-    entries = list(map(Scorer([benchmark], unlabeled).measure, subjects))
-    findings = save_report(Report(entries, [benchmark], *augmenter_parts(job.augmenter, faces), banner), page)
-    first = [pairs.images[index] for index in pairs.indices[0]]
-    examples = ["faces/a.jpg", "faces/b.jpg"] if isinstance(first[0], Encoded) else list(map(str, first))
-    gains = findings if job.init else []
-    return PipelineResult(model, job.run, job.augmenter, scores, scored_on, gains, evaluation, page, banner, examples)
+def _drawn_faces(folder: Path) -> tuple[Path, Path]:
+    """They are drawn once, and appear whole, so that nothing in the folder is ever replaced."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as drafts:
+            write_sample_set(Path(drafts, folder.name))
+            Path(drafts, folder.name).rename(folder)
+    return folder / "labeled", folder / "unlabeled"
 
 
 @workflow(EmbedderOptions, LoopOptions, augmenter_=AugmenterOptions)
@@ -100,7 +67,7 @@ def run_pipeline(
     align: bool = False,
     detector: Path | None = None,
     groups: Path | None = None,
-    faces: bool = True,
+    faces: bool = False,
     config: str | None = None,
     **options: Any,
 ) -> PipelineResult | None:
@@ -134,11 +101,12 @@ def run_pipeline(
     if read_cluster().size > 1 and (align or not labeled):
         raise InputError("with several workers, give --labeled faces that are aligned already")
     require_extra("train", "The pipeline")
-    config, banner = config or (default_recipe(init) if labeled else "demo"), "" if labeled else _SYNTHETIC
+    config = config or (default_recipe(init) if labeled else "demo")
     recipe = Recipe(EmbedderOptions, config, options)
     chosen, loop = planning.embedder_options(recipe, init, options), recipe.read(LoopOptions)
     augmenter_options = Recipe(AugmenterOptions, config, options, "augmenter_").read(AugmenterOptions)
     planning.check_sources(out, *labeled, *unlabeled)
+    delivery = Delivery(out, "" if labeled else _SYNTHETIC, faces)
     augmenter_run, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
     grouped = read_groups(groups, validation) if groups and validation else None
 
@@ -148,7 +116,7 @@ def run_pipeline(
         validation = validation and cropped_pairs(aligner, validation)
     if not labeled:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
-        labeled, unlabeled = ([folder] for folder in write_sample_set(out / "drawn_faces"))
+        labeled, unlabeled = ([folder] for folder in _drawn_faces(out / "drawn_faces"))
     people, validation = planning.split_validation(load_labeled(labeled), validation, chosen.holdout)
     if validation is None:
         raise InputError(
@@ -165,7 +133,7 @@ def run_pipeline(
         augmenter_run = Run(out / "augmenter")
         first = planning.checked(AugmenterJob(augmenter_run, augmenter_options, loop, people, footage))
     job = EmbedderJob(
-        Run(out / "embedder"), chosen, loop, people, footage, augmenter_run, validation, Run(init) if init else None
+        delivery.run, chosen, loop, people, footage, augmenter_run, validation, Run(init) if init else None
     )
     job = planning.embedder_job(job)
     if first:
@@ -175,4 +143,4 @@ def run_pipeline(
         return None
     scored_on = str(pairs or f"{len(set(validation.people))} people set aside from training")
     benchmark = Benchmark(pairs.name if pairs else scored_on, validation, grouped)
-    return _deliver(job, benchmark, footage, scored_on, banner, faces)
+    return delivery.deliver(job, benchmark, footage, scored_on)

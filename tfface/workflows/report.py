@@ -104,7 +104,7 @@ def write_report(
     groups: Path | None = None,
     far: float = DEFAULT_FAR,
     augmenter: Path | None = None,
-    faces: bool = True,
+    faces: bool = False,
     banner: str = "",
     mirror: bool = True,
     threads: int = 0,
@@ -124,8 +124,8 @@ def write_report(
         unlabeled: Aligned faces from where the model will serve, for the histograms and t-SNE.
         groups: A CSV with the columns person or path, and group, for each group's error rates.
         far: The false-accept rate, over all pairs, that sets the groups' shared threshold.
-        augmenter: An augmenter's run, for its loss curves and its latest sample grid.
-        faces: Show the augmenter's sample grid. Nothing else on the page holds a face.
+        augmenter: An augmenter's run, for its loss curves.
+        faces: Show the augmenter's latest sample grid. Nothing else on the page holds a face.
         banner: A line to show at the top of the page.
         mirror: Add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.

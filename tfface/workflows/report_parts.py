@@ -84,5 +84,5 @@ def save_report(report: Report, out: Path) -> list[str]:
     with atomic(out) as draft:
         draft.write_bytes(render(report))
     if report.grid is not None:
-        log.info("%s holds faces, in the augmenter's sample grid; --nofaces leaves them out", out)
+        log.info("%s holds faces, in the augmenter's sample grid, as --faces asks", out.name)
     return [sentence for sentence, _ in findings(report)]

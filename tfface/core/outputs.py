@@ -1,0 +1,73 @@
+"""Files whose names a command chooses, in a folder that the user chose. It replaces only those that it wrote."""
+
+import contextlib
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tfface.core.errors import InputError, first_few
+from tfface.core.files import check_version, write_json
+
+FORMAT_VERSION = 1
+RECORD = ".tfface-written.json"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Outputs:
+    """Making one checks that `command` may write all of `names`, so make it before the work.
+
+    Releases up to 0.3.0 kept no record. `is_early_output` tells their files by their content.
+    """
+
+    def __init__(
+        self, folder: Path, command: str, names: Sequence[str], is_early_output: Callable[[Path], bool]
+    ) -> None:
+        self._folder, self._command, self._names, self._is_early_output = folder, command, names, is_early_output
+        self._record = folder / RECORD
+        self._check()
+
+    def _read_record(self) -> dict[str, list[str]]:
+        """For each command, the digests of what it has written here."""
+        if not self._record.exists():
+            return {}
+        try:
+            stored = json.loads(self._record.read_bytes())
+            check_version(self._record, stored["format_version"], FORMAT_VERSION)
+            return {command: list(digests) for command, digests in stored["written"].items()}
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{self._record}: is damaged ({error}); delete it, or choose another --out") from error
+
+    def _check(self) -> list[Path]:
+        """Returns those of the files that are there."""
+        written = self._read_record().get(self._command)
+        present = [path for name in self._names if (path := self._folder / name).exists() or path.is_symlink()]
+
+        def is_own(path: Path) -> bool:
+            return path.is_file() and (self._is_early_output(path) if written is None else _digest(path) in written)
+
+        if foreign := [path for path in present if not is_own(path)]:
+            raise InputError(
+                f"{first_few(foreign)}: would be replaced, and `tfface {self._command}` did not write that; "
+                "move it, or choose another --out"
+            )
+        return present
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields a hidden folder to write the files in. If the block succeeds, they replace all earlier ones."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self._folder) as drafts:
+            yield Path(drafts)
+            earlier, new = self._check(), list(Path(drafts).iterdir())
+            # Old and new are recorded before any moves, so that a crash leaves no file of ours unknown.
+            written = self._read_record() | {self._command: [_digest(path) for path in (*earlier, *new)]}
+            write_json(self._record, {"format_version": FORMAT_VERSION, "written": written})
+            moved = {draft.replace(self._folder / draft.name) for draft in new}
+            for stale in set(earlier) - moved:
+                stale.unlink()
