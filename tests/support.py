@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import json
 import subprocess
 import sys
 
@@ -7,7 +8,9 @@ import numpy as np
 
 import tfface
 from tfface.cli.main import main
+from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.data.sources.synthetic import draw_face
+from tfface.workflows.validation import split_faces
 
 
 def run_cli(*arguments):
@@ -19,6 +22,27 @@ def plan_embedder(**keywords):
     planned = []
     tfface.train_embedder(**keywords, trainer=planned.append)
     return planned[0]
+
+
+def set_aside(faces, share):
+    split = split_faces(faces, None, None, share, None)
+    return split.labeled, split.pairs
+
+
+def store_as_version_1(run, labeled, holdout, unlabeled=None):
+    """Rewrites an embedder's records as 0.1.0 kept them for this data. Returns the people that it set aside."""
+    faces = load_labeled([labeled])
+    aside = np.random.default_rng(0).permutation(len(faces.people))[: round(holdout * len(faces.people))]
+    settings = json.loads((run / "run.json").read_text())["settings"]
+    for name in ("reuse", "augment_from", "handwritten", "class_share", "init"):
+        del settings[name]
+    settings |= {"steps": 2, "augmented_share": 0.2, "holdout": holdout, "validation": "72 pairs (in another order)"}
+    settings["labeled"] = faces.subset(np.flatnonzero(~np.isin(faces.labels, aside))).fingerprint()
+    settings["unlabeled"] = unlabeled and load_unlabeled([unlabeled]).fingerprint()
+    folders = [str(folder) for folder in (labeled, unlabeled) if folder]
+    (run / "run.json").write_text(json.dumps({"format_version": 1, "settings": settings, "folders": folders}))
+    (run / "trained_on.npz").unlink()
+    return {faces.people[label] for label in aside}
 
 
 def run_python(code, *arguments, **options):

@@ -21,10 +21,10 @@ import numpy as np
 from PIL import Image
 
 from tfface.core.options import EmbedderOptions
-from tfface.data.protocols.holdout import set_aside
 from tfface.data.sources.faces import load_labeled
 from tfface.data.sources.recordio import MAGIC
 from tfface.data.sources.synthetic import draw_face
+from tfface.workflows.validation import split_faces
 
 FACES_EACH = 50
 DRAWN_PEOPLE = 20
@@ -91,7 +91,8 @@ def measure(path: Path, count: int, threads: int) -> str:
     start, cpu_start = time.perf_counter(), time.process_time()
     faces = load_labeled([path])
     opened = time.perf_counter()
-    rest, pairs = set_aside(faces, EmbedderOptions().holdout)
+    split = split_faces(faces, None, None, EmbedderOptions().holdout, None)
+    rest, pairs = split.labeled, split.pairs
     assert pairs
     assert pairs.fingerprint() != rest.fingerprint()
     ready, cpu = time.perf_counter(), time.process_time() - cpu_start

@@ -8,9 +8,6 @@ import pytest
 import tfface
 from support import run_cli
 from tfface.core.folders import list_images
-from tfface.data.protocols.pairs import load_pairs
-from tfface.data.sources.faces import load_labeled
-from tfface.workflows.planning import split_validation
 
 
 def test_the_pipeline_adapts_a_model_on_raw_photos_and_reports_the_change(real_data, trained, tmp_path, capsys):
@@ -47,10 +44,3 @@ def test_the_pipeline_adapts_a_model_on_raw_photos_and_reports_the_change(real_d
     assert json.loads((tmp_path / "metrics.json").read_text()) == json.loads(
         (out / "evaluation/metrics.json").read_text()
     )
-
-
-def test_a_table_of_pairs_that_names_training_images_is_warned_of(drawn, tmp_path, caplog):
-    first, second, *_, other = sorted(drawn.glob("labeled/*/*"))
-    (tmp_path / "pairs.csv").write_text(f"{first},{second},1\n{first},{other},0")
-    split_validation(load_labeled([drawn / "labeled"]), load_pairs(tmp_path / "pairs.csv"), 0)
-    assert f"has images it trains on: {first}" in caplog.text

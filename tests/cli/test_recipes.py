@@ -1,4 +1,5 @@
 import dataclasses
+import json
 from importlib import resources
 from pathlib import Path
 from types import SimpleNamespace
@@ -85,9 +86,10 @@ def test_a_bad_flagfile_names_its_line(text, message, tmp_path):
 def test_a_run_stored_before_an_option_existed_is_repeated_without_it(tmp_path):
     (tmp_path / "flags.cfg").write_text("--steps=7\n--reuse=1\n")
     assert parse(f"--config={tmp_path / 'flags.cfg'}").augment_from == parse().augment_from > 0
-    (tmp_path / "run.json").touch()
+    stored = {"format_version": 1, "settings": {"kind": "embedder", "validation": None}, "folders": []}
+    (tmp_path / "run.json").write_text(json.dumps(stored))
     flags = parse(f"--config={tmp_path / 'flags.cfg'}")
-    assert flags.read(EmbedderOptions) == EmbedderOptions(steps=7)
+    assert (flags.steps, flags.augment_from, flags.reuse) == (7, 0, 1)
     assert flags.augmenter_steps == parse().augmenter_steps
 
 

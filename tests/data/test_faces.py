@@ -14,9 +14,9 @@ from tfface.core.options import EmbedderOptions, LoopOptions
 from tfface.data.batches import transforms
 from tfface.data.batches.base import Shuffle
 from tfface.data.batches.embedder import EmbedderBatches
-from tfface.data.protocols.holdout import set_aside
+from tfface.data.protocols.holdout import choose_as_version_1, without_people
 from tfface.data.sources import faces as face_sets
-from tfface.data.sources.faces import digest_files, load_labeled, load_unlabeled
+from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.evaluation.sharpness import matching_sigmas
 
 
@@ -134,16 +134,15 @@ def released_set(root):
 def test_folders_give_the_order_and_fingerprints_that_stored_runs_hold(tmp_path):
     roots = released_set(tmp_path)
     labeled = load_labeled(roots)
-    rest, pairs = set_aside(labeled, 0.4)
+    rest = without_people(labeled, choose_as_version_1(labeled, 0.4))
     assert [each.fingerprint() for each in (labeled, load_unlabeled(roots), rest)] == [
         "403 images (cd83588ba3d3)",
         "404 images (121126a4e2cd)",
         "251 images (b8a3c0e8f532)",
     ]
-    assert digest_files(pairs.people, pairs.images) == "354640add8b1"
     assert labeled.people == ["10", "9", "B", "Zoë", "a", "a b", "a-b", "alone", "李"]
-    orders = [zlib.crc32(str(array.tolist()).encode()) for array in (labeled.labels, rest.labels, pairs.indices)]
-    assert orders == [2199651308, 2414383244, 4216977430]
+    orders = [zlib.crc32(str(array.tolist()).encode()) for array in (labeled.labels, rest.labels)]
+    assert orders == [2199651308, 2414383244]
 
 
 def test_only_a_small_set_keeps_its_pixels_and_nobody_can_change_them(tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support import set_aside
 from tfface import InputError
-from tfface.data.protocols.holdout import set_aside
 from tfface.data.protocols.pairs import load_pairs, read_pairs
 from tfface.data.sources.faces import load_labeled
 
@@ -81,12 +81,12 @@ def test_an_edited_file_is_read_or_refused_cleanly(tmp_path_factory, start, leng
 
 def test_people_set_aside_are_not_trained_on(drawn):
     rest, pairs = set_aside(load_labeled([drawn / "labeled"]), 0.25)
-    assert (len(rest.people), len(set(pairs.people))) == (18, 6)
+    assert (len(rest.people), len(set(pairs.people))) == (19, 5)
     assert not set(rest.people) & set(pairs.people)
     assert all(person in path for person, path in zip(pairs.people, pairs.images, strict=True))
     assert all(rest.people[label] in path for label, path in zip(rest.labels, rest.paths, strict=True))
-    assert pairs.same.tolist() == [True, False] * 36
-    assert len(np.unique(np.sort(pairs.indices), axis=0)) == 72
+    assert pairs.same.tolist() == [True, False] * 30
+    assert len(np.unique(np.sort(pairs.indices), axis=0)) == 60
 
 
 def test_generated_images_are_never_validated_on(drawn, tmp_path):
@@ -95,5 +95,5 @@ def test_generated_images_are_never_validated_on(drawn, tmp_path):
             (tmp_path / real.parent.name).mkdir(exist_ok=True)
             (tmp_path / real.parent.name / f"{real.name}.{tag}.png").symlink_to(real)
     rest, pairs = set_aside(load_labeled([drawn / "labeled", tmp_path]), 0.25)
-    assert [path[-4:] for path in pairs.images] == [".jpg"] * 24
-    assert len(rest) == 18 * 6
+    assert [path[-4:] for path in pairs.images] == [".jpg"] * 20
+    assert len(rest) == 19 * 6

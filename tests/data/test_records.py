@@ -11,10 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import run_python
+from support import run_python, set_aside
 from tfface import InputError
 from tfface.core.images import Encoded, read_face, write_image
-from tfface.data.protocols.holdout import set_aside
 from tfface.data.sources import recordio, records
 from tfface.data.sources.faces import digest_files, load_labeled, load_unlabeled
 from tfface.data.sources.files import check_source
@@ -306,7 +305,7 @@ def test_people_are_set_aside_as_encoded_images(tmp_path):
     shades = [read_face(image, 8)[0, 0, 0] for image in pairs.images]
     assert pairs.people == [f"rec1/{PEOPLE[shade]}" for shade in shades]
     assert contents(rest) == [pair for pair in enumerate(PEOPLE) if pair[0] not in shades]
-    assert (len(rest.people), len(set(pairs.people))) == (3, 2)
+    assert (len(rest.people), len(set(pairs.people))) == (2, 3)
     for shade in shades:
         (tmp_path / str(shade)).write_bytes(flat(int(shade)))
     files = [str(tmp_path / str(shade)) for shade in shades]

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -29,26 +28,11 @@ def test_fine_tuning_refuses_another_network(drawn, trained, tmp_path, capsys):
     assert "a trained embedder is needed" in capsys.readouterr().err
 
 
-def test_a_run_stored_before_an_option_existed_still_resumes(pipeline_flags, trained, tmp_path, capsys):
-    run = shutil.copytree(trained / "embedder", tmp_path / "run")
-    stored = json.loads((run / "run.json").read_text())
-    for name in ("reuse", "augment_from", "handwritten", "class_share", "init"):
-        del stored["settings"][name]
-    (run / "run.json").write_text(json.dumps(stored))
-    (run / "model.json").unlink()
-    flags = [flag for flag in pipeline_flags if not flag.startswith("--augmenter_")]
-    command = ["train", "embedder", *flags, f"--augmenter={trained / 'augmenter'}", f"--out={run}"]
-    assert run_cli(*command) == 2
-    assert "augment_from was 0.0 and is now 0.7; reuse was 1 and is now 4" in capsys.readouterr().err
-    assert run_cli(*command, "--augment_from=0", "--reuse=1") == 0
-    assert tfface.Embedder(run).info.model_id == tfface.Embedder(trained / "embedder.tflite").info.model_id
-
-
 def test_a_run_that_augments_nothing_resumes_whatever_the_augmentation_options(drawn, tmp_path):
     keywords = {"labeled": drawn / "labeled", "out": tmp_path}
     job = plan_embedder(**keywords, augmented_share=0.2, augment_from=0, reuse=1)
     with job.run.claim(job.plan()):
         pass
-    assert plan_embedder(**keywords).options.augment_from > 0
+    assert plan_embedder(**keywords, augment_from=0.5).options.augment_from == 0.5
     with pytest.raises(InputError, match=r"augmented_share was 0\.2"):
-        plan_embedder(**keywords, handwritten=True)
+        plan_embedder(**keywords, handwritten=True, augmented_share=0.5)

@@ -1,6 +1,7 @@
 """The one reader of images. Training, evaluation and devices all get their pixels here."""
 
 import contextlib
+import hashlib
 import io
 import math
 import os
@@ -178,6 +179,10 @@ def encode_image(pixels: np.ndarray, suffix: str) -> bytes:
 def write_image(path: Path, pixels: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
+
+
+def pixel_digest(pixels: np.ndarray) -> int:
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
 
 
 def to_uint8(pixels: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def option(
 ) -> Any:
     """Declares a field that becomes a flag. A run resumes only if those that shape the model are unchanged.
 
-    A stored run that lacks the field counts as having its default, so a new field defaults to what was done before.
+    Runs that were stored before a new field get their value for it in `core/runs.py`.
     """
     metadata = {"help": description, "within": within, "choices": choices, "shapes_model": shapes_model}
     return dataclasses.field(default=default, metadata=metadata)

@@ -16,7 +16,9 @@ from tfface.core.options import BACKBONES, Options
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What an embedder's run did before it had these settings. A new option adds its old value here.
+_UNSTORED = {"augment_from": 0.0, "reuse": 1, "handwritten": False, "class_share": 0.0, "init": None}
 
 
 def _as_flag(name: str, value: object) -> str:
@@ -34,6 +36,7 @@ class RunPlan:
     folders: tuple[Path, ...]
     #: Options that have no effect on this run, and so may change when it resumes.
     idle: tuple[str, ...] = ()
+    recipe: str | None = None
 
     def _values(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
         return ((field, getattr(group, field.name)) for group in self.options for field in dataclasses.fields(group))
@@ -43,11 +46,31 @@ class RunPlan:
         # Through JSON, so that tuples compare equal to the lists that were stored.
         return json.loads(json.dumps({"kind": self.kind, **options, **self.data}))
 
-    def defaults(self) -> dict[str, Any]:
-        return json.loads(json.dumps({field.name: field.default for field, _ in self._values()}))
-
     def flagfile(self) -> str:
         return "".join(_as_flag(field.name, value) + "\n" for field, value in self._values())
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredRun:
+    """A run.json of any version, in today's terms."""
+
+    settings: dict[str, Any]
+    folders: list[Path]
+    #: None if it is not known.
+    recipe: str | None
+    #: Version 1 chose its faces by other rules.
+    begun_at_version: int
+    #: Settings that resuming does not compare.
+    outdated: tuple[str, ...] = ()
+
+    @classmethod
+    def migrate(cls, stored: dict[str, Any]) -> "StoredRun":
+        settings, folders = {**stored["settings"]}, [Path(folder) for folder in stored["folders"]]
+        settings = _UNSTORED | settings if "validation" in settings else settings
+        if stored["format_version"] == 1:
+            # Its fingerprint of the validation pairs depends on their order, and they never touch the weights.
+            return cls(settings, folders, None, 1, ("validation",))
+        return cls(settings, folders, stored["recipe"], stored["begun_at_version"])
 
 
 class Run:
@@ -60,6 +83,7 @@ class Run:
         self.sample_grids = path / "sheets"
         self.model = path / "model.keras"
         self.flagfile = path / "flags.cfg"
+        self.trained_on = path / "trained_on.npz"
         self._settings = path / "run.json"
         # Written last, so it marks the run as finished.
         self._info = path / "model.json"
@@ -91,16 +115,16 @@ class Run:
         with atomic(self._info) as draft:
             draft.write_text(info.to_json() + "\n", encoding="utf-8")
 
-    def _stored(self) -> tuple[dict[str, Any], list[Path]]:
+    def stored(self) -> StoredRun:
         try:
             stored = json.loads(self._settings.read_bytes())
             check_version(self._settings, stored["format_version"], FORMAT_VERSION)
-            return {**stored["settings"]}, [Path(folder) for folder in stored["folders"]]
+            return StoredRun.migrate(stored)
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{self._settings}: is damaged ({error})") from error
 
     def settings(self) -> dict[str, Any]:
-        return self._stored()[0]
+        return self.stored().settings
 
     def backbone(self) -> str:
         """The name of a finished embedder's network, as --backbone takes it."""
@@ -117,7 +141,7 @@ class Run:
 
     def data_folders(self) -> list[Path]:
         """The folders or manifests that the run trained on, of those that are still there."""
-        return [folder for folder in self._stored()[1] if folder.exists()]
+        return [folder for folder in self.stored().folders if folder.exists()]
 
     def check(self, plan: RunPlan) -> None:
         """Raises unless the folder is new, or holds this run. What `plan` leaves out is not compared."""
@@ -125,18 +149,19 @@ class Run:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise InputError(f"{self.path}: is neither a tfface run nor empty; choose another --out")
             return
-        settings = plan.defaults() | self.settings()
+        stored = self.stored()
+        settings = stored.settings
         if settings.get("kind") != plan.kind:
             raise InputError(f"{self.path}: holds a run of the {settings.get('kind')}; choose another --out")
         changes = [
             f"{name} was {settings.get(name)} and is now {value}"
             for name, value in plan.settings().items()
-            if settings.get(name) != value and name not in plan.idle
+            if settings.get(name) != value and name not in plan.idle + stored.outdated
         ]
         if changes:
             raise InputError(
                 f"{self.path}: holds another run: {'; '.join(changes)}. "
-                "Repeat its command to resume it, or choose another --out"
+                "Resume it with its own data and no such flags, or choose another --out"
             )
 
     @contextlib.contextmanager
@@ -160,9 +185,11 @@ class Run:
                 raise InputError(f"{self.path}: another process has just finished this run")
             for leftover in self.path.glob(".*.draft.*"):
                 leftover.unlink()
+            begun = self.stored() if self.is_started else StoredRun({}, [], plan.recipe, FORMAT_VERSION)
+            record = {"format_version": FORMAT_VERSION, "begun_at_version": begun.begun_at_version}
             folders = [str(folder.resolve()) for folder in plan.folders]
             write_json(
-                self._settings, {"format_version": FORMAT_VERSION, "settings": plan.settings(), "folders": folders}
+                self._settings, record | {"recipe": begun.recipe, "settings": plan.settings(), "folders": folders}
             )
             self.flagfile.write_text(plan.flagfile(), encoding="utf-8")
             try:

@@ -101,6 +101,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         return {"accuracy": verify(_embed_pairs(forward, pairs), pairs.indices, pairs.same, pairs.folds).accuracy}
 
     def finish() -> ModelInfo:
+        job.earlier.plus(job.labeled).save(job.run.trained_on)
         model = plain_copy(method.backbone)
         info = save_model(model, job.run.model)
         if pairs is None:

@@ -1,6 +1,6 @@
 """What each kind of run is given. These load no TensorFlow, so that mistakes show at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
@@ -10,6 +10,7 @@ from tfface.data.batches.embedder import EmbedderBatches
 from tfface.data.batches.selection import Augment
 from tfface.data.batches.views import ViewBatches
 from tfface.data.protocols.pairs import Pairs
+from tfface.data.protocols.trained_on import TrainedOn
 from tfface.data.sources.faces import FaceSet
 from tfface.data.sources.views import ViewSet
 
@@ -21,10 +22,17 @@ class AugmenterJob:
     loop: LoopOptions
     labeled: FaceSet
     unlabeled: FaceSet
+    recipe: str | None = None
 
     def plan(self) -> RunPlan:
         data = {"labeled": self.labeled.fingerprint(), "unlabeled": self.unlabeled.fingerprint()}
-        return RunPlan("augmenter", (self.options, self.loop), {**data}, (*self.labeled.roots, *self.unlabeled.roots))
+        return RunPlan(
+            "augmenter",
+            (self.options, self.loop),
+            {**data},
+            (*self.labeled.roots, *self.unlabeled.roots),
+            recipe=self.recipe,
+        )
 
     def batches(self, replicas: int) -> AugmenterBatches:
         parts = replicas * self.loop.accumulate
@@ -46,6 +54,9 @@ class EmbedderJob:
     validation: Pairs | None = None
     #: The run whose backbone is fine-tuned.
     init: Run | None = None
+    #: What `init` had been trained on.
+    earlier: TrainedOn = field(default_factory=TrainedOn)
+    recipe: str | None = None
 
     @property
     def augments(self) -> bool:
@@ -67,6 +78,7 @@ class EmbedderJob:
             data,
             (*self.labeled.roots, *(self.unlabeled.roots if self.unlabeled else ())),
             idle=() if self.augments else ("augmented_share", "augment_from", "reuse"),
+            recipe=self.recipe,
         )
 
     def batches(self, replicas: int, on_device: bool = False, augment: Augment | None = None) -> EmbedderBatches:
@@ -95,10 +107,17 @@ class ViewJob:
     options: ViewOptions
     loop: LoopOptions
     data: ViewSet
+    recipe: str | None = None
 
     def plan(self) -> RunPlan:
         images = self.data.images
-        return RunPlan("view generator", (self.options, self.loop), {"data": images.fingerprint()}, (*images.roots,))
+        return RunPlan(
+            "view generator",
+            (self.options, self.loop),
+            {"data": images.fingerprint()},
+            (*images.roots,),
+            recipe=self.recipe,
+        )
 
     def batches(self, replicas: int) -> ViewBatches:
         return ViewBatches(self.data, self.options, self.loop.seed, replicas * self.loop.accumulate)

@@ -31,7 +31,10 @@ _ATTENTION_EXAMPLES = 4
 def _sample(data: ViewSet, identities: int | None, most_each: int) -> Labeled:
     labels, rng = data.images.labels, np.random.default_rng(0)
     # By name, so that the order of a manifest's lines changes no score.
-    groups = [sorted(np.flatnonzero(labels == label).tolist(), key=data.images.name) for label in range(len(data.images.people))]
+    groups = [
+        sorted(np.flatnonzero(labels == label).tolist(), key=data.images.name)
+        for label in range(len(data.images.people))
+    ]
     groups = [group for group in groups if identities is None or len(group) > 1][:identities]
     return Labeled(*data.subset([int(i) for group in groups for i in rng.permutation(group)[:most_each]]).read_all())
 

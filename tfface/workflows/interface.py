@@ -38,7 +38,9 @@ class Interface:
         """Every keyword's value, as far as it is known before the work starts."""
         values = self._read(given)
         for network, prefix in self._networks.items():
-            recipe = Recipe(network, values.setdefault("config", default_recipe(values.get("init"))), values, prefix)
+            recipe = Recipe(
+                network, values.setdefault("config", default_recipe(values.get("init"))), values, prefix=prefix
+            )
             values |= {prefix + name: value for name, value in recipe.values.items()}
         return {name: values.get(name, keyword.default) for name, keyword in self.keywords.items()}
 

@@ -17,7 +17,7 @@ from tfface.data.sources.synthetic import write_sample_set
 from tfface.report.page import Benchmark
 from tfface.runtime.aligner import Aligner, Which
 from tfface.training.cluster import read_cluster
-from tfface.training.jobs import AugmenterJob, EmbedderJob
+from tfface.training.jobs import AugmenterJob
 from tfface.workflows import planning
 from tfface.workflows.align import align_folder
 from tfface.workflows.common import open_aligner
@@ -26,6 +26,7 @@ from tfface.workflows.evaluate_pairs import cropped_pairs
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.recipes import Recipe, default_recipe
+from tfface.workflows.validation import split_faces
 
 log = logging.getLogger(__name__)
 
@@ -101,12 +102,12 @@ def run_pipeline(
     if read_cluster().size > 1 and (align or not labeled):
         raise InputError("with several workers, give --labeled faces that are aligned already")
     require_extra("train", "The pipeline")
-    config = config or (default_recipe(init) if labeled else "demo")
-    recipe = Recipe(EmbedderOptions, config, options)
-    chosen, loop = planning.embedder_options(recipe, init, options), recipe.read(LoopOptions)
-    augmenter_options = Recipe(AugmenterOptions, config, options, "augmenter_").read(AugmenterOptions)
     planning.check_sources(out, *labeled, *unlabeled)
-    delivery = Delivery(out, "" if labeled else _SYNTHETIC, faces)
+    delivery, own_augmenter = Delivery(out, "" if labeled else _SYNTHETIC, faces), Run(out / "augmenter")
+    default = default_recipe(init) if labeled else "demo"
+    recipe = Recipe(EmbedderOptions, config, options, delivery.run, default=default)
+    first_recipe = Recipe(AugmenterOptions, config, options, own_augmenter, default=default, prefix="augmenter_")
+    chosen, first_options = planning.embedder_options(recipe, init, options), first_recipe.read(AugmenterOptions)
     augmenter_run, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
     grouped = read_groups(groups, validation) if groups and validation else None
 
@@ -117,25 +118,23 @@ def run_pipeline(
     if not labeled:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
         labeled, unlabeled = ([folder] for folder in _drawn_faces(out / "drawn_faces"))
-    people, validation = planning.split_validation(load_labeled(labeled), validation, chosen.holdout)
-    if validation is None:
+    people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
+    split = split_faces(people, footage, validation, chosen.holdout, init, delivery.run, own_augmenter)
+    if (validation := split.pairs) is None:
         raise InputError(
             "nothing to evaluate on: give --pairs and --images, or a --holdout above 0 with at least four "
-            "people, two of whom have two faces"
+            "people, two of whom have two faces and were never trained on"
         )
     if groups and not pairs:
         grouped = read_groups(groups, validation)
-    footage = load_unlabeled(unlabeled) if unlabeled else None
 
     # Both runs are checked before either starts.
     first = None
-    if footage and chosen.augmented_share and not (augmenter_run or chosen.handwritten):
-        augmenter_run = Run(out / "augmenter")
-        first = planning.checked(AugmenterJob(augmenter_run, augmenter_options, loop, people, footage))
-    job = EmbedderJob(
-        delivery.run, chosen, loop, people, footage, augmenter_run, validation, Run(init) if init else None
-    )
-    job = planning.embedder_job(job)
+    if split.unlabeled and chosen.augmented_share and not (augmenter_run or chosen.handwritten):
+        augmenter_run, loop = own_augmenter, recipe.read(LoopOptions)
+        first = AugmenterJob(own_augmenter, first_options, loop, split.labeled, split.unlabeled, first_recipe.name)
+        planning.checked(first)
+    job = planning.embedder_job(delivery.run, recipe, chosen, split, augmenter_run, init)
     if first:
         planning.run_job(first)
     planning.run_job(job)
@@ -143,4 +142,4 @@ def run_pipeline(
         return None
     scored_on = str(pairs or f"{len(set(validation.people))} people set aside from training")
     benchmark = Benchmark(pairs.name if pairs else scored_on, validation, grouped)
-    return delivery.deliver(job, benchmark, footage, scored_on)
+    return delivery.deliver(job, benchmark, split.unlabeled, scored_on)

@@ -2,28 +2,23 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tfface.core.errors import InputError, first_few, require_extra
-from tfface.core.images import read_face
-from tfface.core.options import FACE_SIZE, EmbedderOptions
+from tfface.core.errors import InputError, require_extra
+from tfface.core.options import EmbedderOptions, LoopOptions
 from tfface.core.quiet import start_tensorflow
 from tfface.core.runs import Run
-from tfface.data.protocols.holdout import set_aside
 from tfface.data.protocols.pairs import Pairs, load_pairs
-from tfface.data.sources.faces import FaceSet
 from tfface.data.sources.files import check_source
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob, Job
 from tfface.workflows.common import check_output, check_outside
 from tfface.workflows.recipes import NETWORK_SHAPE, Recipe
+from tfface.workflows.validation import Split
 
 log = logging.getLogger(__name__)
-
-_MOST_PATHS_COMPARED = 2_000_000
 
 JobT = TypeVar("JobT", bound=Job)
 
@@ -61,36 +56,27 @@ def embedder_options(recipe: Recipe, init: Path | None, given: Mapping[str, Any]
     return dataclasses.replace(options, **network)
 
 
-def split_validation(labeled: FaceSet, pairs: Pairs | None, holdout: float) -> tuple[FaceSet, Pairs | None]:
-    """Returns the faces to train on, and the user's pairs or else pairs of people set aside."""
-    if pairs is None:
-        labeled, pairs = set_aside(labeled, holdout)
-        if pairs:
-            log.info("Set %d people aside for validation", len(set(pairs.people)))
-        elif holdout:
-            log.warning("Too few people have two faces or more to set any aside: there is no validation")
-        return labeled, pairs
-    for path in pairs.images:
-        read_face(path, FACE_SIZE)
-    if seen := sorted(set(pairs.people) & set(labeled.people)):
-        log.warning("Scores will flatter the model: --pairs has people it trains on: %s", first_few(seen))
-    elif not pairs.people and len(labeled) <= _MOST_PATHS_COMPARED:
-        named = {os.path.abspath(str(image)) for image in pairs.images}
-        if seen := sorted(named.intersection(map(os.path.abspath, labeled.paths))):
-            log.warning("Scores will flatter the model: --pairs has images it trains on: %s", first_few(seen))
-    return labeled, pairs
-
-
-def embedder_job(job: EmbedderJob) -> EmbedderJob:
+def embedder_job(
+    run: Run, recipe: Recipe, options: EmbedderOptions, split: Split, augmenter: Run | None, init: Path | None
+) -> EmbedderJob:
     """Leaves out the inputs that no loss uses, and checks the rest."""
-    options = job.options
-    if options.consistency_weight and not (job.unlabeled and options.unlabeled_share):
+    if options.consistency_weight and not (split.unlabeled and options.unlabeled_share):
         raise InputError("--consistency_weight needs --unlabeled, and an --unlabeled_share above 0")
-    if options.handwritten and job.augmenter:
+    if options.handwritten and augmenter:
         raise InputError("--handwritten takes the augmenter's place; leave out --augmenter")
-    unlabeled = job.unlabeled if options.uses_unlabeled else None
-    augmenter = job.augmenter if options.augmented_share else None
-    return checked(dataclasses.replace(job, unlabeled=unlabeled, augmenter=augmenter))
+    job = EmbedderJob(
+        run,
+        options,
+        recipe.read(LoopOptions),
+        split.labeled,
+        split.unlabeled if options.uses_unlabeled else None,
+        augmenter if options.augmented_share else None,
+        split.pairs,
+        Run(init) if init else None,
+        split.earlier,
+        recipe.name,
+    )
+    return checked(job)
 
 
 def _is_synchronized(job: Job) -> bool:

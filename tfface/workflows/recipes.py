@@ -1,6 +1,7 @@
 """`config`: a recipe that ships with tfface, or the user's own flagfile."""
 
 import dataclasses
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from tfface.core.files import iterate_lines
 from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
 from tfface.core.runs import Run
 from tfface.workflows.keywords import Keyword, Paths, find_keyword, option_keywords
+
+log = logging.getLogger(__name__)
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -65,6 +68,12 @@ def _read_flagfile(path: Path, keywords: Mapping[str, Keyword]) -> dict[str, Any
     return values
 
 
+def _stored_options(run: Run, keywords: Mapping[str, Keyword]) -> dict[str, Any]:
+    """Of `keywords`, the options that shape the run's model."""
+    settings = run.settings()
+    return {name: keywords[name].read(settings[name]) for name in keywords if name in settings}
+
+
 def read_config(
     config: str, network: type[Options], keywords: Mapping[str, Keyword], parents: tuple[Path, ...] = ()
 ) -> dict[str, Any]:
@@ -78,21 +87,39 @@ def read_config(
         raise InputError(f"{path}: includes itself")
     values, run = _read_flagfile(path, keywords), Run(path.parent)
     if path == run.flagfile and run.is_started:
-        # What a run's own file lacks did not exist yet, and so had its default, whatever the recipe says now.
-        values = dataclasses.asdict(network()) | values
+        # A run's own file lacks the options that came after it.
+        values = _stored_options(run, {keyword.name: keyword for keyword in option_keywords(network)}) | values
     base = values.pop("config", None)
     return (read_config(base, network, keywords, (*parents, path.resolve())) if base else {}) | values
 
 
 class Recipe:
-    """One network's options: the caller's, or else the recipe's, or else the paper's."""
+    """One network's options: the caller's, or else those of the run that resumes, or else the recipe's."""
 
-    def __init__(self, network: type[Options], name: str, given: Mapping[str, Any], prefix: str = "") -> None:
+    def __init__(
+        self,
+        network: type[Options],
+        config: str | None,
+        given: Mapping[str, Any],
+        run: Run | None = None,
+        *,
+        default: str = "cpu",
+        prefix: str = "",
+    ) -> None:
         files, self._prefix = _recipe_files(network), prefix
         keywords = {keyword.name: keyword for cls in (network, LoopOptions) for keyword in option_keywords(cls)}
         # Fine-tuning an embedder changes nothing about its augmenter.
-        self.values = _read_flagfile(files.get(name, files["cpu"]), keywords)
-        self.values |= {name: given[prefix + name] for name in keywords if prefix + name in given}
+        self.name = name if (name := config or default) in files else "cpu"
+        self.values = _read_flagfile(files[self.name], keywords)
+        own = {name: given[prefix + name] for name in keywords if prefix + name in given}
+        # Another recipe than the run's own is a flag that differs.
+        if run and run.is_started and not (config and run.stored().recipe not in (None, self.name)):
+            stored = _stored_options(run, keywords)
+            fresh = {name: keyword.default for name, keyword in keywords.items()} | self.values
+            if kept := [f"{name}={stored[name]}" for name in stored if name not in own and stored[name] != fresh[name]]:
+                log.info("%s keeps the options that it began with: %s", run.path, ", ".join(kept))
+            self.values |= stored
+        self.values |= own
 
     def read(self, cls: type[OptionsT]) -> OptionsT:
         try:

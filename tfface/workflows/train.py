@@ -9,11 +9,12 @@ from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, 
 from tfface.core.runs import Run
 from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.data.sources.views import load_views
-from tfface.training.jobs import AugmenterJob, EmbedderJob, Job, ViewJob
+from tfface.training.jobs import AugmenterJob, Job, ViewJob
 from tfface.workflows import planning
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.recipes import Recipe, default_recipe
+from tfface.workflows.validation import split_faces
 
 Trainer = Callable[[Job], object]
 
@@ -24,7 +25,7 @@ def train_augmenter(
     labeled: Paths,
     unlabeled: Paths,
     out: Path,
-    config: str = "cpu",
+    config: str | None = None,
     trainer: Trainer = planning.run_job,
     **options: Any,
 ) -> Run:
@@ -44,10 +45,14 @@ def train_augmenter(
     Example:
         >>> tfface.train_augmenter(labeled="people", unlabeled="unlabeled", out="runs/augmenter").sample_grids
     """
-    run, recipe = Run(out), Recipe(AugmenterOptions, config, options)
+    recipe = Recipe(AugmenterOptions, config, options, run := Run(out))
     chosen, loop = recipe.read(AugmenterOptions), recipe.read(LoopOptions)
     planning.check_sources(out, *labeled, *unlabeled)
-    trainer(planning.checked(AugmenterJob(run, chosen, loop, load_unlabeled(labeled), load_unlabeled(unlabeled))))
+    trainer(
+        planning.checked(
+            AugmenterJob(run, chosen, loop, load_unlabeled(labeled), load_unlabeled(unlabeled), recipe.name)
+        )
+    )
     return run
 
 
@@ -85,20 +90,19 @@ def train_embedder(
     Example:
         >>> tfface.train_embedder(labeled="people", unlabeled="unlabeled", steps=2000, out="runs/embedder").info()
     """
-    run, recipe = Run(out), Recipe(EmbedderOptions, config or default_recipe(init), options)
-    chosen, loop = planning.embedder_options(recipe, init, options), recipe.read(LoopOptions)
+    recipe = Recipe(EmbedderOptions, config, options, run := Run(out), default=default_recipe(init))
+    chosen = planning.embedder_options(recipe, init, options)
     planning.check_sources(out, *labeled, *unlabeled)
     trained, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
-    faces, validation = planning.split_validation(load_labeled(labeled), validation, chosen.holdout)
-    footage = load_unlabeled(unlabeled) if unlabeled else None
-    job = EmbedderJob(run, chosen, loop, faces, footage, trained, validation, Run(init) if init else None)
-    trainer(planning.embedder_job(job))
+    people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
+    split = split_faces(people, footage, validation, chosen.holdout, init, run)
+    trainer(planning.embedder_job(run, recipe, chosen, split, trained, init))
     return run
 
 
 @workflow(ViewOptions, LoopOptions)
 def train_views(
-    *, data: Path, out: Path, config: str = "cpu", trainer: Trainer = planning.run_job, **options: Any
+    *, data: Path, out: Path, config: str | None = None, trainer: Trainer = planning.run_job, **options: Any
 ) -> Run:
     """Trains a generator that shows a person or object from other sides. Test identities are left out.
 
@@ -115,11 +119,11 @@ def train_views(
     Example:
         >>> tfface.train_views(data="heads", out="runs/views").info().views
     """
-    run, recipe = Run(out), Recipe(ViewOptions, config, options)
+    recipe = Recipe(ViewOptions, config, options, run := Run(out))
     chosen, loop = recipe.read(ViewOptions), recipe.read(LoopOptions)
     planning.check_sources(out)
     training, _ = load_views(data, chosen.image_size)
     if len(training.images.people) < 2:
         raise InputError(f"{data}: needs at least two training identities; has {len(training.images.people)}")
-    trainer(planning.checked(ViewJob(run, chosen, loop, training)))
+    trainer(planning.checked(ViewJob(run, chosen, loop, training, recipe.name)))
     return run

@@ -11,13 +11,10 @@ from tfface.core.errors import InputError, first_few
 from tfface.core.folders import identity_of, list_labeled
 from tfface.core.images import read_face
 from tfface.core.threads import default_threads, in_threads
+from tfface.data.protocols.copies import SAME_PHOTO, THUMBNAIL_SIDE, thumbnail
 from tfface.evaluation.identification import identify
 
 log = logging.getLogger(__name__)
-
-_THUMBNAIL = 24
-# In LFW, the thumbnail of a resaved copy correlates above 0.997, and that of another photo hardly ever above 0.98.
-_SAME_PHOTO = 0.995
 
 
 @dataclass(frozen=True)
@@ -34,14 +31,9 @@ def _read_people(root: Path) -> People:
 
 
 def _thumbnails(people: People) -> np.ndarray:
-    """Grey and centred, so that the cosine of two is their correlation. An unreadable image stops the work here."""
-
-    def thumbnail(path: str) -> np.ndarray:
-        grey = read_face(path, _THUMBNAIL).mean(axis=2, dtype=np.float32).ravel()
-        return grey - grey.mean()
-
-    rows = in_threads(thumbnail, people.paths, default_threads())
-    return np.fromiter(rows, np.dtype((np.float32, _THUMBNAIL**2)))
+    """An unreadable image stops the work here."""
+    rows = in_threads(lambda path: thumbnail(read_face(path, THUMBNAIL_SIDE)), people.paths, default_threads())
+    return np.fromiter(rows, np.dtype((np.float32, THUMBNAIL_SIDE**2)))
 
 
 def read_gallery(gallery_root: Path, probes_root: Path) -> tuple[People, People, list[str]]:
@@ -62,7 +54,7 @@ def read_gallery(gallery_root: Path, probes_root: Path) -> tuple[People, People,
         raise InputError(f"{probes_root}: none of its folders has the name of one in {gallery_root}")
 
     likeness = identify(_thumbnails(probes), probes.labels, _thumbnails(gallery), gallery.labels).top_scores
-    fresh, paths = likeness < _SAME_PHOTO, np.array(probes.paths, object)
+    fresh, paths = likeness < SAME_PHOTO, np.array(probes.paths, object)
     if not (mated & fresh).any():
         raise InputError(f"{probes_root}: its photos of the gallery's people are all in {gallery_root} too; use others")
     if copies := paths[~fresh].tolist():

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.images import Encoded, Source, read_face
+from tfface.core.images import Encoded, Source, pixel_digest, read_face
 from tfface.core.options import FACE_SIZE
 from tfface.data.sources.files import Files, open_source
 from tfface.data.sources.records import Records, renumber
@@ -88,6 +88,8 @@ class FaceSet:
         self.roots = roots
         self.people, self.labels = _label(parts)
         self.unreadable: dict[str, str] = {}
+        #: Digests of the pixels that count as unusable.
+        self.withheld: frozenset[int] = frozenset()
         self._parts = parts
         self._size = size
         self._starts = [0, *itertools.accumulate(map(len, parts))]
@@ -152,7 +154,10 @@ class FaceSet:
 
     def _decode(self, index: int) -> np.ndarray:
         part, row = self._locate(index)
-        return read_face(part.source(row), self._size, part.box(row))
+        pixels = read_face(part.source(row), self._size, part.box(row))
+        if self.withheld and pixel_digest(pixels) in self.withheld:
+            raise InputError(f"{part.name(row)}: is a copy of an image that is validated on")
+        return pixels
 
     def _try_decode(self, index: int) -> np.ndarray | None:
         try:
