@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 
 import numpy as np
 
@@ -48,6 +49,13 @@ def store_as_version_1(run, labeled, holdout, unlabeled=None):
 def run_python(code, *arguments, **options):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def wait_for_threads(before):
+    """Those that were not there before, and do not end within seconds."""
+    for thread in set(threading.enumerate()) - before:
+        thread.join(5)
+    return set(threading.enumerate()) - before
 
 
 def stepper(method, batch, **tuning):

@@ -18,9 +18,9 @@ class _BesideBars(logging.Handler):
     """Writes to standard error without tearing a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
+        from tfface.core.progress import write_beside_bars
 
-        tqdm.write(self.format(record), sys.stderr)
+        write_beside_bars(self.format(record))
 
 
 def _run(name: str, arguments: Sequence[str]) -> str:

@@ -12,6 +12,11 @@ class MissingExtraError(ImportError):
     """The job needs libraries that the base install leaves out."""
 
 
+def detached(error: InputError) -> InputError:
+    """The same error without its traceback, whose frames hold images and streams."""
+    return type(error)(*error.args)
+
+
 _EXTRA_MODULES = {
     "train": (
         "tensorflow",

@@ -8,6 +8,19 @@ import tempfile
 from collections.abc import Iterator
 
 from tfface.core.errors import InputError, MissingExtraError
+from tfface.core.forks import after_fork
+
+_forked_from_tensorflow = False
+
+
+def _note_fork() -> None:
+    global _forked_from_tensorflow
+    # Importing TensorFlow does no harm. Nothing public says whether its threads have started.
+    if eager := sys.modules.get("tensorflow.python.eager.context"):
+        _forked_from_tensorflow = getattr(eager.context_safe(), "_context_handle", None) is not None
+
+
+after_fork(_note_fork)
 
 
 @contextlib.contextmanager
@@ -38,6 +51,11 @@ def silenced() -> Iterator[None]:
 
 def start_tensorflow() -> None:
     """Call before importing anything that imports Keras. TF_CPP_MIN_LOG_LEVEL=0 brings the logs back."""
+    if _forked_from_tensorflow:
+        raise InputError(
+            "TensorFlow cannot run in a process that was forked after it had started. "
+            'Use an exported .tflite, open the run only after the fork, or use multiprocessing\'s "spawn"'
+        )
     if "tensorflow" in sys.modules:
         return
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"

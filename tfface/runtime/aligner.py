@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tfface.core.errors import InputError
+from tfface.core.forks import PerProcess
 from tfface.core.images import ARRAY_NAME, MAX_PHOTO_PIXELS, SOURCE_TYPES, as_photo, read_reduced
 from tfface.core.options import FACE_SIZE
-from tfface.core.threads import check_threads, count_cores, in_threads
+from tfface.core.threads import Workers, check_threads, count_cores
 from tfface.runtime.alignment import TEMPLATE, cut, rescale, scale_of, similarity
 from tfface.runtime.detector import CONFIDENT, Detection, Detector, is_tilted
 from tfface.runtime.model import Image, Images, Result, collect, each_image
@@ -107,9 +108,9 @@ class Aligner:
         check_threads(threads)
         if min_score is not None and not 0.1 <= min_score <= 1:
             raise InputError(f"min_score must be from 0.1 to 1; got {min_score}")
-        self._threads, self._min_score = threads or count_cores(), min_score
+        self._workers, self._min_score = Workers(threads or count_cores()), min_score
         self._detector = Detector(detector)
-        self._budget = _Budget(MAX_PHOTO_PIXELS * 3 // 2)
+        self._budget = PerProcess(lambda: _Budget(MAX_PHOTO_PIXELS * 3 // 2))
 
     def _score_for(self, which: Which) -> float:
         if which not in MIN_SCORES:
@@ -148,7 +149,7 @@ class Aligner:
         """A photo's faces, the main one first. The list is empty if it has none."""
         with contextlib.ExitStack() as held:
             area = _GLANCE_AREA if which == "main" else _FULL_AREA
-            photo = _Photo(image, area, lambda count: held.enter_context(self._budget.hold(count)), held.close)
+            photo = _Photo(image, area, lambda count: held.enter_context(self._budget.get().hold(count)), held.close)
             found, scale = self._find(photo, which)
             if found:
                 # The smallest face needs one of the photo's pixels for each of its crop's.
@@ -169,7 +170,7 @@ class Aligner:
                 # A new error, as the traceback of this one keeps the photo's memory.
                 return InputError(str(error))
 
-        yield from in_threads(attempt, each_image(images), self._threads)
+        yield from self._workers.map(attempt, each_image(images))
 
     def stream(self, images: Images) -> Iterator[Result]:
         """Yields each photo's main face, or the InputError in its place. A model's `stream` takes these."""

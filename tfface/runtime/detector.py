@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from tfface.core.errors import InputError
+from tfface.core.forks import PerProcess
 from tfface.core.options import FACE_SIZE
 from tfface.runtime.alignment import TEMPLATE, cut, move, rescale, similarity
 from tfface.runtime.detector_file import NAME, published_detector, read_detector
@@ -30,7 +31,7 @@ _LOOK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.9 + _LOOK_SIDE / 2
 _MOST_LOOKS = 5
 _UPRIGHT_DEGREES = 3
 
-_creating = threading.Lock()
+_creating = PerProcess(threading.Lock)
 
 
 class Detection(NamedTuple):
@@ -85,7 +86,7 @@ class Detector:
     def _create(self) -> cv2.FaceDetectorYN:
         # OpenCV 5 warns of a default that it sets itself. OpenCV 4 has these functions at its top level.
         logs = getattr(cv2.utils, "logging", cv2)
-        with _creating:
+        with _creating.get():
             level = logs.getLogLevel()
             logs.setLogLevel(0)
             try:

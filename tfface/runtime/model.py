@@ -4,15 +4,16 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from tfface.core.errors import InputError
+from tfface.core.errors import InputError, detached
+from tfface.core.forks import PerProcess
 from tfface.core.images import SOURCE_TYPES, Source, as_face
-from tfface.core.threads import check_threads, default_threads, in_order
+from tfface.core.metadata import ModelInfo
+from tfface.core.threads import Workers, check_threads, default_threads, ending
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
 
@@ -47,10 +48,18 @@ def collect(results: Iterable[Result], row: tuple[int, ...], dtype: type) -> np.
     def rows() -> Iterator[np.ndarray]:
         for result in results:
             if isinstance(result, InputError):
-                raise result
+                raise detached(result)
             yield result
 
-    return np.fromiter(rows(), np.dtype((dtype, row)))
+    with ending(results):
+        return np.fromiter(rows(), np.dtype((dtype, row)))
+
+
+def _reopen(open_: Callable[[Path], Engine], path: Path, info: ModelInfo) -> Engine:
+    engine = open_(path)
+    if engine.info != info:
+        raise InputError(f"{path}: was replaced by another model after it was opened")
+    return engine
 
 
 class Model:
@@ -62,19 +71,13 @@ class Model:
         path = Path(path)
         if path.is_dir():  # before the seconds that TensorFlow takes to load
             read_info(path).expect(self.kind, path)
-        self._path, self._threads = path.absolute(), threads or default_threads()
-        self._by_process: dict[int, tuple[Engine, ThreadPoolExecutor]] = {}
-        self.info = self._open(path)[0].info
+        open_ = functools.partial(open_engine, threads=threads or default_threads())
+        engine = open_(path)
+        self.info = engine.info
         self.info.expect(self.kind, path)
-
-    def _open(self, path: Path) -> tuple[Engine, ThreadPoolExecutor]:
-        """Threads do not survive a fork, so a child process opens the model again."""
-        if os.getpid() not in self._by_process:
-            engine = open_engine(path, self._threads)
-            if self._by_process and engine.info != self.info:
-                raise InputError(f"{path}: was replaced by another model after it was opened")
-            self._by_process.setdefault(os.getpid(), (engine, ThreadPoolExecutor(engine.workers, "tfface")))
-        return self._by_process[os.getpid()]
+        # An engine's threads do not survive a fork, so a child process opens the model again.
+        self._engine = PerProcess(functools.partial(_reopen, open_, path.absolute(), engine.info), engine)
+        self._workers = Workers(engine.workers)
 
     def _process(self, chunk: list[tuple[int, Image | InputError]], compute: Compute, run: Run) -> list[Result]:
         results: dict[int, Result] = {}
@@ -86,7 +89,7 @@ class Model:
             try:
                 faces[place] = as_face(image, self.info.input_size)
             except InputError as error:
-                results[place] = error
+                results[place] = detached(error)
         if faces:
             outputs = compute(run, np.array(list(faces.values()), np.float32), list(faces))
             results.update(zip(faces, outputs, strict=True))
@@ -94,7 +97,7 @@ class Model:
 
     def _map(self, images: Images, compute: Compute) -> Iterator[Result]:
         """Yields, in order, each image's output or the reason that it could not be read."""
-        engine, workers = self._open(self._path)
+        engine = self._engine.get()
         numbered = enumerate(each_image(images))
         chunks = iter(lambda: list(itertools.islice(numbered, engine.chunk)), [])
         opening = list(itertools.islice(chunks, 2))
@@ -102,5 +105,5 @@ class Model:
             yield from self._process(opening[0], compute, engine.run)
             return
         process = functools.partial(self._process, compute=compute, run=engine.run_in_worker)
-        for results in in_order(workers, process, itertools.chain(opening, chunks), 2 * engine.workers):
+        for results in self._workers.map(process, itertools.chain(opening, chunks), 2 * engine.workers):
             yield from results

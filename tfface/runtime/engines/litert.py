@@ -1,5 +1,6 @@
 """Runs .tflite files in LiteRT, on XNNPACK."""
 
+import collections
 import struct
 import threading
 from collections.abc import Sequence
@@ -57,7 +58,7 @@ class LiteRTEngine(Engine):
             raise InputError(f"{path}: is damaged, or not a TFLite model ({error})") from error
         self.info = ModelInfo.from_json(metadata, path)
         self._lock = threading.Lock()
-        self._worker = threading.local()
+        self._idle: collections.deque[Session] = collections.deque()
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         with self._lock:
@@ -66,6 +67,10 @@ class LiteRTEngine(Engine):
     def run_in_worker(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         if self.workers == 1:
             return self.run(inputs)
-        if not hasattr(self._worker, "session"):
-            self._worker.session = Session(self._content, 1)
-        return self._worker.session.run(inputs)
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = Session(self._content, 1)
+        outputs = session.run(inputs)
+        self._idle.append(session)
+        return outputs
