@@ -1,10 +1,14 @@
 """Face embedders that learn from unlabeled faces, and run without TensorFlow."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from tfface.core import __version__ as __version__
 from tfface.core.errors import InputError as InputError
+
+# Else importing onnxruntime starts a thread that reports to its makers, and that hangs a forked process at its exit.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from tfface.runtime.aligner import Aligner as Aligner

@@ -1,25 +1,28 @@
 import os
 import signal
+import time
 
 import filelock
 import numpy as np
 import pytest
+import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support import checkpoint_of, run_cli
 from tfface import InputError
 from tfface.data.batches.augmenter import AugmenterBatches
 from tfface.data.batches.embedder import EmbedderBatches
+from tfface.training.feed import Feed
 from tfface.training.step import Stepper
 
 
-def interrupt_at(monkeypatch, stop):
-    """Sends this process Ctrl-C's signal during the given step."""
+def interrupt_at(monkeypatch, stop, number=signal.SIGINT):
+    """Sends this process Ctrl-C's signal, or another, during the given step."""
     step = Stepper.__call__
 
     def interrupted(self, batches, done, count):
         if done + count == stop:
-            os.kill(os.getpid(), signal.SIGINT)
+            os.kill(os.getpid(), number)
         return step(self, batches, done, count)
 
     monkeypatch.setattr(Stepper, "__call__", interrupted)
@@ -57,7 +60,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(network, commands, tmp_p
     command = [*commands[network], "--steps=5"]
     assert run_cli(*command, f"--out={tmp_path / 'whole'}") == 0
     with monkeypatch.context() as patch:
-        interrupt_at(patch, 3)
+        interrupt_at(patch, 3, signal.SIGTERM if network == "augmenter" else signal.SIGINT)
         assert run_cli(*command, f"--out={tmp_path / 'cut'}") == 130
     assert checkpoint_of(tmp_path / "cut")["step"] == 3
     assert run_cli("export", f"--model={tmp_path / 'cut'}", f"--out={tmp_path / 'early.tflite'}") == 2
@@ -132,3 +135,16 @@ def test_the_full_size_view_recipes_train_on_two_replicas(recipe, turned, tmp_pa
     stored = checkpoint_of(tmp_path)
     assert (stored["generator/optimizer/0"], stored["discriminator/optimizer/0"]) == (2, 1)
     assert np.abs(stored["generator/optimizer/2"]).max() > 0
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
+def test_a_closed_feed_has_no_threads_though_it_is_kept():
+    def fed():
+        feed = Feed(lambda step, part: {"step": np.array([step])}, tf.distribute.get_strategy(), 0, 99)
+        next(feed.iterator)
+        feed.close()
+        return feed, set(os.listdir("/proc/self/task"))
+
+    (_first, before), (_second, after) = fed(), fed()
+    time.sleep(0.2)
+    assert not (after - before) & set(os.listdir("/proc/self/task"))

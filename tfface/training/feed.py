@@ -34,6 +34,8 @@ class Feed:
         for _ in range(self._threads):
             self._at_work.acquire()
         self._at_work.release(self._threads)
+        # Its threads end with it. That waits for them, so it must not be left to the collector.
+        del self.iterator
 
     def _dataset(self, context: tf.distribute.InputContext) -> tf.data.Dataset:
         parts = self._passes * context.num_replicas_in_sync // context.num_input_pipelines

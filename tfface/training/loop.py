@@ -87,15 +87,14 @@ def train(training: Training, workers: Workers) -> None:
         raise InputError(f"{run.checkpoint}: differs between the workers, which must share --out")
     if step:
         log.info("Resuming %s at step %d of %d", run.path, step, steps)
-    feed = Feed(training.batches, workers.strategy, step, steps, workers.tuning.accumulate)
     main_loss = next(iter(training.method.objectives))
     report_every = -(-steps // options.reports)
     sums, logged, figures, saved_at = [], step, {}, time.monotonic()
     writer = tf.summary.create_file_writer(str(run.logs)) if workers.is_writer else tf.summary.create_noop_writer()
 
     with (
-        contextlib.closing(feed),
         contextlib.closing(writer),
+        contextlib.closing(Feed(training.batches, workers.strategy, step, steps, workers.tuning.accumulate)) as feed,
         writer.as_default(),
         progress_bar(main_loss, steps, "step", initial=step) as bar,
         _stop_requests() as stop_requested,

@@ -14,7 +14,7 @@ from tfface.core.errors import InputError, first_few
 from tfface.core.folders import check_folder
 from tfface.core.images import read_photo
 from tfface.core.progress import progress_bar
-from tfface.core.threads import default_threads, in_threads
+from tfface.core.threads import default_threads, ending, in_threads
 from tfface.runtime.alignment import align_face
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
@@ -93,8 +93,12 @@ def embed_crops(embedder: Embedder, model: Path, crops: Crops, store: Path | Non
 
     saved_at = time.monotonic()
     try:
-        with progress_bar("embedding", len(vectors), "face", initial=done, delay=1) as bar:
-            for result in embedder.stream(crops.images(done), mirror=crops.mirror):
+        with (
+            progress_bar("embedding", len(vectors), "face", initial=done, delay=1) as bar,
+            ending(crops.images(done)) as images,
+            ending(embedder.stream(images, mirror=crops.mirror)) as results,
+        ):
+            for result in results:
                 if isinstance(result, InputError):
                     raise result
                 if not np.isfinite(result).all():
