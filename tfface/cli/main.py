@@ -1,13 +1,17 @@
 """The `tfface` command."""
 
+import contextlib
 import logging
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 import tfface
 from tfface.cli.commands import COMMANDS
 from tfface.cli.flags import describe, parse
-from tfface.core.errors import InputError, MissingExtraError
+from tfface.core.errors import InputError, MissingExtraError, is_out_of_memory
 from tfface.core.threads import share_cores_for_augmenter
 from tfface.workflows.keywords import REQUIRED, UsageError
 
@@ -56,21 +60,73 @@ def _dispatch(arguments: Sequence[str]) -> str:
     raise InputError(f"unknown command {' '.join(arguments[:2])!r}; choose from: {', '.join(related)}")
 
 
+class _Stopped(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.status = 128 + number
+
+
+@contextlib.contextmanager
+def _stopping_tidily() -> Iterator[None]:
+    """A request to end unwinds as Ctrl-C does, which removes drafts and keeps what can be resumed."""
+
+    def stop(number: int, _frame: object) -> None:
+        if not isinstance(sys.exception(), _Stopped):  # `timeout` sends it twice
+            raise _Stopped(number)
+
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    on_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if on_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # Python would try again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from error
+
+
+def _explain(error: BaseException) -> str | None:
+    """What to tell the user, or None for a fault of ours."""
+    notes = "".join(f"; {note}" for note in getattr(error, "__notes__", ()))
+    if isinstance(error, KeyboardInterrupt):
+        return f"{str(error) or 'interrupted'}{notes}"
+    if isinstance(error, InputError | MissingExtraError):
+        # Whatever stops a file from opening is taken for damage.
+        if error.__cause__ and is_out_of_memory(error.__cause__) and "is damaged" in str(error):
+            return f"out of memory (opening {str(error).partition(': ')[0]}){notes}"
+        return str(error)
+    if is_out_of_memory(error):
+        detail = str(error).strip().rpartition("\n")[2][:200]
+        return f"out of memory{f' ({detail})' if detail else ''}{notes}"
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    return None
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("tfface")
     log.handlers, log.propagate = [_BesideBars()], False
     log.setLevel(logging.INFO)
     try:
-        print(_dispatch(sys.argv[1:] if arguments is None else arguments))
-    except (InputError, MissingExtraError) as error:
-        print(f"tfface: {error}", file=sys.stderr)
-        return 2
+        with _stopping_tidily():
+            _show(_dispatch(sys.argv[1:] if arguments is None else arguments))
+        return 0
     except BrokenPipeError:  # as in `tfface ... | head`
         return 141
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error
-        print(f"tfface: {cause}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    except (Exception, KeyboardInterrupt) as error:
+        if (message := _explain(error)) is None:
+            raise
+        status = getattr(error, "status", 130) if isinstance(error, KeyboardInterrupt) else 2
+    # Only now, as the error held the memory that ran out, and any unfinished bar.
+    print(f"tfface: {message}", file=sys.stderr)
+    return status

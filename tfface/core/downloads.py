@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfface.core.errors import InputError
-from tfface.core.files import atomic
+from tfface.core.files import atomic, writing
 
 log = logging.getLogger(__name__)
 
@@ -100,5 +100,6 @@ def fetch(file: PublishedFile, pass_as: str) -> Path:
         return file.cache_path
     path = Path(tempfile.mkdtemp(), file.name)
     atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
-    path.write_bytes(content)
+    with writing(path):
+        path.write_bytes(content)
     return path

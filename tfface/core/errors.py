@@ -1,6 +1,8 @@
 """Errors that a user can fix, which the command line shows without a traceback."""
 
+import errno
 import importlib.util
+import re
 from collections.abc import Sequence
 
 
@@ -17,6 +19,20 @@ def detached(error: InputError) -> InputError:
     return type(error)(*error.args)
 
 
+# How OpenCV, libjpeg, TensorFlow, LiteRT, onnxruntime and the loader of libraries say it.
+_NO_MEMORY = re.compile(
+    r"insufficient memory|out of memory|\bOOM when|bad_alloc|(failed to|cannot) allocate|failed to map segment",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Libraries report it as errors of many types."""
+    if isinstance(error, OSError) and error.errno:
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) is not None
+
+
 _EXTRA_MODULES = {
     "train": (
         "tensorflow",
@@ -30,6 +46,7 @@ _EXTRA_MODULES = {
         "sklearn",
     ),
     "export": ("tensorflow", "keras", "tf2onnx", "onnx", "onnxruntime"),
+    "heic": ("pillow_heif",),
     "onnx": ("onnxruntime",),
     "tensorrt": ("cuda",),
 }

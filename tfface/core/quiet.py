@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from tfface.core.errors import InputError, MissingExtraError
+from tfface.core.errors import InputError, MissingExtraError, is_out_of_memory
 from tfface.core.forks import after_fork
 
 _forked_from_tensorflow = False
@@ -35,12 +35,14 @@ def silenced() -> Iterator[None]:
         try:
             yield
             crashed = False
-        except (InputError, MissingExtraError):
-            crashed = False
+        except BaseException as error:
+            explained = isinstance(error, InputError | MissingExtraError | OSError | KeyboardInterrupt)
+            crashed = not (explained or is_out_of_memory(error))
             raise
         finally:
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for buffered in (sys.stdout, sys.stderr):
+                with contextlib.suppress(OSError):  # the disk may be full
+                    buffered.flush()
             for stream, original in originals.items():
                 os.dup2(original, stream)
                 os.close(original)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfface.core.errors import InputError
-from tfface.core.files import atomic, check_version, iterate_lines, write_json
+from tfface.core.files import atomic, check_version, iterate_lines, write_json, write_text
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import BACKBONES, Options
 
@@ -191,7 +191,7 @@ class Run:
             write_json(
                 self._settings, record | {"recipe": begun.recipe, "settings": plan.settings(), "folders": folders}
             )
-            self.flagfile.write_text(plan.flagfile(), encoding="utf-8")
+            write_text(self.flagfile, plan.flagfile())
             try:
                 yield
             finally:
@@ -202,5 +202,5 @@ class Run:
         listing = self.path / "unreadable.txt"
         earlier = [line for _, line in iterate_lines(listing)] if listing.exists() else []
         if lines := sorted({*earlier, *(fault.encode(errors="backslashreplace").decode() for fault in faults)}):
-            listing.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            write_text(listing, "\n".join(lines) + "\n")
             log.warning("Skipped %d unusable image(s), listed in %s", len(lines), listing)

@@ -54,8 +54,8 @@ def _multi_worker() -> tf.distribute.Strategy:
     # Left to itself, TensorFlow sums over gRPC even between GPUs.
     links = tf.distribute.experimental.CommunicationImplementation
     link = links.NCCL if tf.config.list_physical_devices("GPU") else links.RING
-    # Joining installs a handler that swallows SIGTERM.
-    handler = signal.getsignal(signal.SIGTERM)
+    # No handler of Python's runs during the wait, and joining installs one that swallows SIGTERM.
+    handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     strategy = tf.distribute.MultiWorkerMirroredStrategy(
         communication_options=tf.distribute.experimental.CommunicationOptions(implementation=link)
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfface.core.errors import InputError
-from tfface.core.files import check_version
+from tfface.core.files import check_version, writing
 
 FORMAT_VERSION = 1
 #: Hidden, so that the folder around it holds nothing but images.
@@ -112,9 +112,12 @@ class Manifest:
         # Not `atomic`, whose wait for the disk would outlast the alignment: the recorded size shows a crop cut short.
         draft = self._out / FOLDER / "draft"
         for name, content in crops.items():
-            (self._out / name).parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(self._out / name)
+            with writing(self._out / name, draft):
+                try:
+                    draft.write_bytes(content)
+                    draft.replace(self._out / name)
+                finally:
+                    draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -135,6 +138,9 @@ def open_manifest(out: Path) -> Iterator[Manifest]:
                 raise sqlite3.DatabaseError("it fails SQLite's integrity check")
             yield Manifest(out, database)
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise InputError(f"{path}: cannot be written ({error}); free some space, and run this again") from error
+        if code.startswith("SQLITE_BUSY"):
             raise InputError(f"{out}: another `tfface align` is writing there") from error
         raise InputError(f"{path}: cannot be used ({error}); if it is damaged, align into a new folder") from error
