@@ -1,10 +1,12 @@
 import itertools
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 import tfface
 from support import faces, run_cli, run_python, unit, worst_cosine
@@ -176,3 +178,17 @@ if not os.fork():
 os.wait()
 """
     assert run_python(code, trained / "embedder.tflite").stdout == "True 1\n"
+
+
+def test_every_picture_in_a_folder_is_embedded_or_skipped_with_its_cause(embedder, tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    for name in ("a.avif", "a.gif", "a.tiff", "zeros.jpg"):
+        Image.fromarray(FACES[0]).save(tmp_path / name)
+    whole = (tmp_path / "zeros.jpg").read_bytes()
+    (tmp_path / "zeros.jpg").write_bytes(whole[:-500] + bytes(50_000))
+    (tmp_path / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    (tmp_path / "raw.dng").write_bytes((tmp_path / "a.tiff").read_bytes())
+    found = embedder.embed_folder(tmp_path)
+    assert (found.paths, found.skipped) == (["a.avif", "a.gif", "a.tiff"], ["phone.HEIC", "raw.dng", "zeros.jpg"])
+    for cause, message in zip(("[heic]", "camera raw", "damaged"), caplog.messages[-3:], strict=True):
+        assert cause in message

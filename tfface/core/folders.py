@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.images import FORMAT_NAMES, IMAGE_SUFFIXES
+from tfface.core.images import FIRST_SUFFIXES, FORMAT_NAMES, IMAGE_SUFFIXES, UNREAD_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,12 @@ def check_folder(path: Path) -> None:
         raise InputError(f"{path}: {'is not a folder' if path.exists() else 'no such folder'}")
 
 
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
 def is_image(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+    return _suffix(name) in IMAGE_SUFFIXES
 
 
 def _walk(folder: str, prefix: str = "", ancestors: tuple[tuple[int, int], ...] = ()) -> Iterator[list[str]]:
@@ -55,19 +59,29 @@ def _walk(folder: str, prefix: str = "", ancestors: tuple[tuple[int, int], ...] 
 
 
 def holds_images(root: Path) -> bool:
-    return any(is_image(name) for names in _walk(str(root)) for name in names)
+    """Of the usual kinds: a GIF or TIFF beside a .rec does not make its folder one of faces."""
+    return any(_suffix(name) in FIRST_SUFFIXES for names in _walk(str(root)) for name in names)
 
 
-def list_images(root: Path) -> list[str]:
-    """Returns the sorted paths of all images under `root`, relative to it, with forward slashes."""
+def list_images(root: Path, *, unread: bool = False) -> list[str]:
+    """Returns the sorted paths of all images under `root`, relative to it, with forward slashes.
+
+    `unread` adds those in formats that are not read, for a caller that lists what it skips. Else they are counted here.
+    """
     check_folder(root)
     images: list[str] = []
     others: list[str] = []
+    wanted = IMAGE_SUFFIXES | UNREAD_SUFFIXES if unread else IMAGE_SUFFIXES
     for names in _walk(str(root)):
         for name in names:
-            (images if is_image(name) else others).append(name)
-    if others:
-        log.warning("%s: ignoring what is not %s: %s", root, FORMAT_NAMES, first_few(sorted(others)))
+            (images if _suffix(name) in wanted else others).append(name)
+    if pictures := sorted(name for name in others if _suffix(name) in UNREAD_SUFFIXES):
+        log.warning(
+            "%s: skipping %d image(s) in camera raw or another format that tfface cannot read: %s",
+            *(root, len(pictures), first_few(pictures)),
+        )
+    if rest := sorted(name for name in others if _suffix(name) not in UNREAD_SUFFIXES):
+        log.warning("%s: ignoring what is not %s: %s", root, FORMAT_NAMES, first_few(rest))
     if not images:
         raise InputError(f"{root}: holds no {FORMAT_NAMES} images")
     images.sort()

@@ -8,16 +8,25 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
-from tfface.core.errors import InputError
+from tfface.core.bit_depth import decode_deep
+from tfface.core.errors import InputError, MissingExtraError, is_out_of_memory, require_extra
+from tfface.core.files import atomic
+from tfface.core.jpeg import decode_jpeg
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm"})
-FORMAT_NAMES = "JPEG, PNG, WebP, BMP or PGM"
+#: All that 0.3.0 and earlier took for images.
+FIRST_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm"})
+IMAGE_SUFFIXES = FIRST_SUFFIXES | {".avif", ".gif", ".tif", ".tiff", ".heic", ".heif", ".hif"}
+_RAW = "3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
+_RARE = "dcm exr hdr j2k jp2 jxl jxr pcx psd qoi tga wsq xcf"
+#: Pictures, but in formats that are not read.
+UNREAD_SUFFIXES = frozenset(f".{suffix}" for suffix in f"{_RAW} {_RARE}".split())
+FORMAT_NAMES = "JPEG, PNG, WebP, AVIF, HEIC, TIFF, GIF, BMP or PGM"
 MAX_PIXELS = 64_000_000
 # A "64-megapixel" camera makes a little more than that.
 MAX_PHOTO_PIXELS = 80_000_000
@@ -28,11 +37,16 @@ ARRAY_NAME = "an image array"
 #: (left, top, right, bottom), as for slices.
 Box: TypeAlias = tuple[int, int, int, int]
 
-_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM")
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "GIF", "TIFF", "AVIF")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _JPEG_OPTIONS: dict[str, Any] = {"format": "JPEG", "quality": 95, "subsampling": 0}
 # Harder compression would take longer than finding the face.
+_PNG_OPTIONS: dict[str, Any] = {"format": "PNG", "compress_level": 1}
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
-    ".png": {"format": "PNG", "compress_level": 1},
+    # A GIF has too few colours, and the others are slow and lossy. Readers go by the content.
+    **dict.fromkeys((".png", ".gif", ".avif", ".heic", ".heif", ".hif"), _PNG_OPTIONS),
+    ".tif": {"format": "TIFF"},
+    ".tiff": {"format": "TIFF"},
     ".webp": {"format": "WEBP", "lossless": True, "method": 0, "quality": 0},
     ".bmp": {"format": "BMP"},
     ".pgm": {"format": "PPM"},
@@ -79,29 +93,76 @@ def _square_around(path: Source, box: Box) -> Box:
 
 
 @contextlib.contextmanager
-def _opened(path: Source, most_pixels: int) -> Iterator[Image.Image]:
-    """Yields the image with only its header read. Whatever goes wrong in the block names the file and the cause."""
+def _naming(name: object) -> Iterator[None]:
+    """Whatever goes wrong in the block names the image and the cause."""
     try:
-        with Image.open(io.BytesIO(path.data) if isinstance(path, Encoded) else path, formats=_PILLOW_FORMATS) as image:
-            _check_size(path, *image.size, most_pixels)
-            yield image
+        yield
     except InputError:
         raise
+    except MissingExtraError as error:
+        raise InputError(f"{name}: {error}") from error
     except UnidentifiedImageError as error:
-        raise InputError(f"{path}: is empty, damaged, or not {FORMAT_NAMES}") from error
+        raise InputError(f"{name}: is empty, damaged, or not {FORMAT_NAMES}") from error
     except Exception as error:  # Pillow meets damaged data, such as bad EXIF, with errors of every type
-        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
+        if is_out_of_memory(error):  # no fault of the image, which must not be skipped for it
+            raise MemoryError(f"reading {name}") from error
+        raise InputError(f"{name}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
-def _rgb(path: Source, image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey at 255. It keeps the high byte of 16-bit colour, so do the same.
-        grey = (np.asarray(image) >> 8).astype(np.uint8)
-        return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+def _identify(path: Source, file: IO[bytes]) -> Image.Image:
+    suffix = os.path.splitext(path.name if isinstance(path, Encoded) else path)[1].lower()
+    # Most raw files would open as a TIFF, and give their thumbnail.
+    if suffix in UNREAD_SUFFIXES:
+        kind = "camera raw" if suffix[1:] in _RAW.split() else suffix
+        raise InputError(f"{path}: is a {kind} file, which tfface cannot read; save it as JPEG or PNG")
+    try:
+        return Image.open(file, formats=_PILLOW_FORMATS)
+    except UnidentifiedImageError:
+        file.seek(4)
+        if file.read(4) != b"ftyp" or file.read(4) not in _HEIF_BRANDS:
+            raise
+    require_extra("heic", "reading HEIC")
+    from pillow_heif import HeifImageFile
+
+    file.seek(0)
+    return HeifImageFile(file)
+
+
+@contextlib.contextmanager
+def _opened(path: Source, most_pixels: int) -> Iterator[Image.Image]:
+    """Yields the image, or the first of its pages or frames, with only its header read."""
+    with (
+        _naming(path),
+        io.BytesIO(path.data) if isinstance(path, Encoded) else open(path, "rb") as file,
+        _identify(path, file) as image,
+    ):
+        _check_size(path, *image.size, most_pixels)
+        yield image
+
+
+def _rgb(image: Image.Image) -> np.ndarray:
     if image.mode == "F":
-        raise InputError(f"{path}: holds floating-point pixels; save it as {FORMAT_NAMES}")
-    image.info.pop("transparency", None)
+        raise OSError("it holds floating-point pixels; save it as JPEG or PNG")
+    unread_jpeg = isinstance(image, JpegImagePlugin.JpegImageFile) and image.tile and image.fp and not image.tell()
+    if (pixels := decode_jpeg(image) if unread_jpeg else decode_deep(image)) is not None:  # type: ignore[arg-type]
+        return pixels
+    if image.mode == "P":  # Pillow warns when it drops a palette's transparency
+        image = image.convert("RGBA")
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _upright_rgb(image: Image.Image) -> np.ndarray:
+    """Leaves the image as it is, since it may be the caller's."""
+    pixels = _rgb(image)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if orientation == 1:
+        return pixels
+    turned = Image.fromarray(pixels)
+    del pixels
+    turned.info = dict(image.info)
+    turned.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(turned, in_place=True)
+    return np.asarray(turned)
 
 
 def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
@@ -119,8 +180,8 @@ def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
     with _opened(path, MAX_PIXELS) as image:
         if not box:
             _check_shape(path, *image.size)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _resize(_rgb(path, image.crop(_square_around(path, box)) if box else image), size)
+        pixels = _upright_rgb(image)
+        return _resize(np.asarray(Image.fromarray(pixels).crop(_square_around(path, box))) if box else pixels, size)
 
 
 def read_photo(path: Source) -> np.ndarray:
@@ -139,8 +200,7 @@ def read_reduced(path: Source, area: float, reserve: Callable[[int], object]) ->
         draft = image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
         # A progressive JPEG holds all its coefficients, however small the result.
         reserve(width * height if image.info.get("progressive") else image.width * image.height)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(path, image), round(width / draft[1][2]) if draft else 1
+        return _upright_rgb(image), round(width / draft[1][2]) if draft else 1
 
 
 def read_whole(path: Source, size: int) -> np.ndarray:
@@ -151,8 +211,13 @@ def read_whole(path: Source, size: int) -> np.ndarray:
     return np.pad(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), margins)
 
 
-def as_photo(image: np.ndarray) -> np.ndarray:
-    """Returns the array if it is an RGB uint8 image of any shape."""
+def as_photo(image: np.ndarray | Image.Image) -> np.ndarray:
+    """Returns the array if it is an RGB uint8 image of any shape. A PIL image gives what its file would."""
+    if isinstance(image, Image.Image):
+        name = getattr(image, "filename", "") or "a PIL image"
+        with _naming(name):
+            _check_size(name, *image.size, MAX_PHOTO_PIXELS)
+            return _upright_rgb(image)
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
         raise InputError(f"an image must be RGB uint8 of shape (height, width, 3); got {pixels.dtype} {pixels.shape}")
@@ -160,8 +225,8 @@ def as_photo(image: np.ndarray) -> np.ndarray:
     return pixels
 
 
-def as_face(image: np.ndarray | Source, size: int) -> np.ndarray:
-    """Like `read_face`, for a path or an RGB uint8 array."""
+def as_face(image: np.ndarray | Image.Image | Source, size: int) -> np.ndarray:
+    """Like `read_face`, for a path, a PIL image or an RGB uint8 array."""
     if isinstance(image, SOURCE_TYPES):
         return read_face(image, size)
     pixels = as_photo(image)
@@ -177,8 +242,9 @@ def encode_image(pixels: np.ndarray, suffix: str) -> bytes:
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).save(path)
+    # Waiting for the disk would take longer than making the image.
+    with atomic(path, sync=False) as draft:
+        Image.fromarray(pixels).save(draft)
 
 
 def pixel_digest(pixels: np.ndarray) -> int:

@@ -58,7 +58,7 @@ class Embedder(Model):
 
         With an `aligner` they are photos, and each one's main face is embedded.
         """
-        names = list_images(Path(folder))
+        names = list_images(Path(folder), unread=True)
         vectors = np.empty((len(names), self.size), np.float32)
         kept: list[str] = []
         skipped: list[str] = []

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+import PIL.Image
 
 from tfface.core.errors import InputError, detached
 from tfface.core.forks import PerProcess
-from tfface.core.images import SOURCE_TYPES, Source, as_face
+from tfface.core.images import SOURCE_TYPES, Source, as_face, as_photo
 from tfface.core.metadata import ModelInfo
 from tfface.core.threads import Workers, check_threads, default_threads, ending
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
 
-Image: TypeAlias = np.ndarray | Source
+Image: TypeAlias = np.ndarray | PIL.Image.Image | Source
 #: An error among the images comes out as that image's result, so that streams can be chained.
 Images: TypeAlias = Image | Iterable[Image | InputError]
 Result: TypeAlias = np.ndarray | InputError
@@ -26,12 +27,22 @@ Run: TypeAlias = Callable[[list[np.ndarray]], np.ndarray]
 Compute: TypeAlias = Callable[[Run, np.ndarray, list[int]], np.ndarray]
 
 
+def _taken(image: Image | InputError) -> Image | InputError:
+    """Pixels are copied at once: a camera may refill its buffer, and a PIL image's file may be closed."""
+    if isinstance(image, PIL.Image.Image):
+        try:
+            return as_photo(image)
+        except InputError as error:
+            return detached(error)
+    return image.copy() if isinstance(image, np.ndarray) else image
+
+
 def each_image(images: Any) -> Iterable[Image | InputError]:
-    """One path or one array stands for a batch of one. Arrays are copied, as a camera may refill its buffer."""
-    single = isinstance(images, SOURCE_TYPES) or (
+    """One path, array or PIL image stands for a batch of one."""
+    single = isinstance(images, (*SOURCE_TYPES, PIL.Image.Image)) or (
         isinstance(images, np.ndarray) and images.dtype.kind in "uifb" and images.ndim in (2, 3)
     )
-    return (image.copy() if isinstance(image, np.ndarray) else image for image in ([images] if single else images))
+    return map(_taken, [images] if single else images)
 
 
 def normal_draws(seed: int | None, size: int) -> Callable[[int], np.ndarray]:

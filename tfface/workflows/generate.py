@@ -9,10 +9,12 @@ from urllib.parse import quote
 import numpy as np
 
 from tfface.core.errors import InputError
+from tfface.core.files import all_or_none
 from tfface.core.folders import list_images
 from tfface.core.images import write_image
 from tfface.core.progress import counted
 from tfface.core.quiet import silenced
+from tfface.core.threads import ending
 from tfface.runtime.augmenter import Augmenter
 from tfface.runtime.engines import read_info
 from tfface.runtime.model import Result
@@ -77,7 +79,7 @@ def generate_images(
     check_outside(out, images)
     if any(out.glob("[!.]*")):
         raise InputError(f"{out}: is not empty, and old images would mix with the new; choose another --out")
-    names = list_images(images)
+    names = list_images(images, unread=True)
     paths = [images / name for name in names]
     with silenced():
         kind = read_info(model).kind
@@ -93,14 +95,16 @@ def generate_images(
         results = _stacks(open_model(Augmenter, model, threads), paths, styles, seed)
 
     made = Generated([], tags, [])
-    for name, result in zip(counted(names, "generating", "image"), results, strict=True):
-        if isinstance(result, InputError):
-            log.warning("Skipping %s", result)
-            made.skipped.append(name)
-        else:
-            for tag, image in zip(tags, result, strict=True):
-                write_image(out / f"{name}.{tag}.png", image)
-            made.images.append(name)
-    if not made.images:
-        raise InputError(f"{images}: none of its {len(names):,} images could be used")
+    with all_or_none(out) as written, ending(results):
+        for name, result in zip(counted(names, "generating", "image"), results, strict=True):
+            if isinstance(result, InputError):
+                log.warning("Skipping %s", result)
+                made.skipped.append(name)
+            else:
+                for tag, image in zip(tags, result, strict=True):
+                    written.append(out / f"{name}.{tag}.png")
+                    write_image(written[-1], image)
+                made.images.append(name)
+        if not made.images:
+            raise InputError(f"{images}: none of its {len(names):,} images could be used")
     return made

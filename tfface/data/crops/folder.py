@@ -13,6 +13,7 @@ from tfface.core.files import atomic
 from tfface.core.folders import list_images
 from tfface.core.images import encode_image
 from tfface.core.progress import counted
+from tfface.core.threads import ending
 from tfface.data.crops.manifest import FOLDER, Manifest, Stamp, open_manifest
 from tfface.runtime.aligner import Aligner, NoFaceError, Which
 
@@ -104,7 +105,7 @@ def _write_list(path: Path, names: list[str]) -> None:
 def update_crops(aligner: Aligner, images: Path, out: Path, which: Which) -> Outcome:
     """Aligns the photos that `out` lacks, and drops the crops of those that changed or are gone."""
     settings = aligner.settings(which)
-    stamps = {name: _stamp(os.path.join(images, name), settings) for name in list_images(images)}
+    stamps = {name: _stamp(os.path.join(images, name), settings) for name in list_images(images, unread=True)}
     with open_manifest(out) as manifest:
         finished = _keep_finished(manifest, images, out, stamps)
         outcome = Outcome(out, len(stamps), kept=len(finished))
@@ -113,16 +114,17 @@ def update_crops(aligner: Aligner, images: Path, out: Path, which: Which) -> Out
 
         names = [name for name in stamps if name not in finished]
         results = aligner.stream_faces((os.path.join(images, name) for name in names), which)
-        for name, result in zip(counted(names, "aligning", "photo"), results, strict=True):
-            if isinstance(result, InputError) and not isinstance(result, NoFaceError):
-                # Left out of the manifest, so that the next run tries it again.
-                log.warning("Skipping %s", result)
-                outcome.unreadable.append(name)
-                continue
-            faces = [] if isinstance(result, InputError) else result
-            files = (encode_image(face.pixels, os.path.splitext(name)[1]) for face in faces)
-            manifest.add(name, stamps[name], dict(zip(_crop_names(name, stamps), files, strict=False)))
-            outcome.count(name, len(faces))
+        with ending(results):
+            for name, result in zip(counted(names, "aligning", "photo"), results, strict=True):
+                if isinstance(result, InputError) and not isinstance(result, NoFaceError):
+                    # Left out of the manifest, so that the next run tries it again.
+                    log.warning("Skipping %s", result)
+                    outcome.unreadable.append(name)
+                    continue
+                faces = [] if isinstance(result, InputError) else result
+                files = (encode_image(face.pixels, os.path.splitext(name)[1]) for face in faces)
+                manifest.add(name, stamps[name], dict(zip(_crop_names(name, stamps), files, strict=False)))
+                outcome.count(name, len(faces))
 
         outcome.no_face.sort()
         _write_list(out / NO_FACE_LIST, outcome.no_face)
