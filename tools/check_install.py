@@ -1,10 +1,12 @@
 """Tries the last commit as users get it, outside the checkout: `make install-check`.
 
 The pipeline runs from a built wheel and from a git URL; then the base install, which has no
-TensorFlow, must embed as the Keras model does.
+TensorFlow, must embed as the Keras model does, and work with the oldest libraries that setup.cfg admits.
 """
 
 import argparse
+import configparser
+import os
 import subprocess
 import sys
 import tempfile
@@ -21,10 +23,24 @@ def run(folder: Path, *command: object) -> str:
     return subprocess.run(list(map(str, command)), cwd=folder, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
-def make_environment(folder: Path, name: str, requirement: str) -> Path:
+def make_environment(folder: Path, name: str, *requirements: str) -> Path:
     run(folder, sys.executable, "-m", "venv", name)
-    run(folder, folder / name / "bin/pip", "install", "--quiet", requirement)
+    run(folder, folder / name / "bin/pip", "install", "--quiet", *requirements)
     return folder / name / "bin"
+
+
+def check_minimums(folder: Path, wheel: Path, model: Path, crop: Path) -> None:
+    setup = configparser.ConfigParser()
+    setup.read(folder / "source/setup.cfg")
+    bounds = (setup["options"]["install_requires"] + setup["options.extras_require"]["heic"]).split()
+    oldest = make_environment(folder, "oldest", str(wheel), *(bound.replace(">=", "==") for bound in bounds))
+    if data := os.environ.get("TFFACE_TEST_DATA"):
+        root = Path(data).resolve()
+        face = [min(root.glob("photos/people/*/*.jpg")), root / "models/face_detection_yunet_2023mar.onnx"]
+    else:
+        face = [crop]
+        print("Not aligning with the oldest libraries, as that needs a photo and the detector: set TFFACE_TEST_DATA")
+    print(run(folder, oldest / "python", "source/tools/check_formats.py", model, *face))
 
 
 def check(folder: Path) -> None:
@@ -50,6 +66,8 @@ def check(folder: Path) -> None:
     print(f"Worst cosine between the base install and Keras, over {len(device)} faces: {worst:.7f}")
     if not worst >= 0.9999:
         raise SystemExit("the base install does not match the Keras model")
+    made = folder / "from_wheel"
+    check_minimums(folder, wheel, made / "embedder.tflite", min(made.glob("drawn_faces/labeled/*/*.jpg")))
 
 
 if __name__ == "__main__":
