@@ -1,4 +1,4 @@
-"""Makes calls as a camera's program does, and checks that no threads or memory build up. It runs on Linux.
+"""Makes calls as a camera's program does, and checks that no threads or memory build up. It needs glibc.
 
 python tools/check_long_run.py --model=embedder.tflite --photo=face.jpg [--detector=FILE] [--calls=10000]
 
@@ -8,6 +8,7 @@ warm-up, in which the libraries make their pools and buffers.
 
 import argparse
 import contextlib
+import ctypes
 import faulthandler
 import gc
 import itertools
@@ -28,6 +29,7 @@ import tfface
 MOST_GROWTH_MB = 16
 MOST_NEW_OBJECTS = 200
 SECONDS_TO_HANG = 60
+_LIBC = ctypes.CDLL(None)
 
 
 class Usage(NamedTuple):
@@ -44,6 +46,8 @@ def measure() -> Usage:
         time.sleep(0.01)
     time.sleep(0.1)
     gc.collect()
+    # glibc keeps what was freed, up to the most that has ever been in use.
+    _LIBC.malloc_trim(0)
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     threads, files = (len(os.listdir(f"/proc/self/{name}")) for name in ("task", "fd"))
     return Usage(threads, files, len(gc.get_objects()), round(resident / 1e6, 1))

@@ -30,12 +30,12 @@ def flat_people(root, people=6, shots=5):
 
 def test_listing_skips_clutter_and_names_what_it_cannot_use(tmp_path, caplog):
     wanted = ["Zoë/A.JPG", "a/deep/er/b.WebP", "李/1.pgm"]
-    for name in [*wanted, ".DS_Store", "a/._b.jpg", ".git/x.png", "__MACOSX/a/b.jpg", "a/Thumbs.db", "a/c.heic"]:
+    for name in [*wanted, ".DS_Store", "a/._b.jpg", ".git/x.png", "__MACOSX/a/b.jpg", "a/Thumbs.db", "a/c.cr2"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)
     assert list_images(tmp_path) == wanted
-    assert caplog.text.rstrip().endswith(": a/c.heic")
+    assert caplog.text.rstrip().endswith(": a/c.cr2")
 
 
 def test_equal_names_in_two_folders_are_one_person(tmp_path):

@@ -5,6 +5,7 @@ import hashlib
 import io
 import math
 import os
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -104,6 +105,7 @@ def _naming(name: object) -> Iterator[None]:
     except UnidentifiedImageError as error:
         raise InputError(f"{name}: is empty, damaged, or not {FORMAT_NAMES}") from error
     except Exception as error:  # Pillow meets damaged data, such as bad EXIF, with errors of every type
+        traceback.clear_frames(error.__traceback__)  # its decoder holds the pixels
         if is_out_of_memory(error):  # no fault of the image, which must not be skipped for it
             raise MemoryError(f"reading {name}") from error
         raise InputError(f"{name}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
@@ -134,7 +136,7 @@ def _opened(path: Source, most_pixels: int) -> Iterator[Image.Image]:
     with (
         _naming(path),
         io.BytesIO(path.data) if isinstance(path, Encoded) else open(path, "rb") as file,
-        _identify(path, file) as image,
+        contextlib.closing(_identify(path, file)) as image,  # an error that is kept must not keep its pixels
     ):
         _check_size(path, *image.size, most_pixels)
         yield image
