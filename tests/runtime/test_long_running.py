@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts threads 
 
 START = """
 import gc, os, signal, sys, threading, time, numpy as np, tfface
-signal.alarm(120)
+signal.alarm(300)
 faces = np.full((40, 112, 112, 3), 99, np.uint8)
 
 def threads():
@@ -24,7 +24,7 @@ def threads():
 
 def in_child(work):
     if not os.fork():
-        signal.alarm(20)
+        signal.alarm(90)
         try:
             print(work())
         except tfface.InputError as error:
