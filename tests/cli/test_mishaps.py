@@ -106,3 +106,10 @@ def test_a_failure_leaves_a_folder_that_was_there_and_an_error_of_another_file(t
 def test_a_file_may_have_the_longest_name(tmp_path):
     write_text(path := tmp_path / ("a" * 251 + ".txt"), "text")
     assert path.read_text() == "text"
+
+
+def test_a_full_disk_leaves_no_folder_of_an_evaluation(real_data, tmp_path):
+    flags = [f"--pairs={real_data / 'lfw/pairs.txt'}", f"--embeddings={real_data / 'lfw/reference_embeddings.npz'}"]
+    line = last_line(FULL_DISK.replace("4096", "64"), 2, "evaluate", "pairs", *flags, f"--out={tmp_path / 'new'}")
+    assert line.endswith("metrics.json: File too large")
+    assert not list(tmp_path.iterdir())

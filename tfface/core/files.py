@@ -32,7 +32,7 @@ def writing(path: Path, draft: Path | None = None) -> Iterator[None]:
         if isinstance(error, OSError) and (error.filename is None or str(error.filename) == str(draft)):
             cause = os.strerror(error.errno) if error.errno else f"cannot be written ({error})"
             raise OSError(error.errno, cause, str(path)) from error
-        if isinstance(error, KeyboardInterrupt) or is_out_of_memory(error):
+        if (isinstance(error, KeyboardInterrupt) or is_out_of_memory(error)) and not hasattr(error, "__notes__"):
             error.add_note(f"{path} was not written")
         raise
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.files import check_version, write_json
+from tfface.core.files import check_version, write_json, writing
 
 FORMAT_VERSION = 1
 RECORD = ".tfface-written.json"
@@ -61,8 +61,7 @@ class Outputs:
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
         """Yields a hidden folder to write the files in. If the block succeeds, they replace all earlier ones."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self._folder) as drafts:
+        with writing(self._folder / "*"), tempfile.TemporaryDirectory(prefix=".draft-", dir=self._folder) as drafts:
             yield Path(drafts)
             earlier, new = self._check(), list(Path(drafts).iterdir())
             # Old and new are recorded before any moves, so that a crash leaves no file of ours unknown.
