@@ -1,7 +1,7 @@
 """The images that calibrate an export, and the others that check it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,15 +40,20 @@ def _read(sets: Sequence[FaceSet], count: int) -> list[np.ndarray]:
     return [distinct[index] for index in rng.permutation(len(distinct))]
 
 
-def gather_samples(run: Run, folders: Sequence[Path], options: ExportOptions) -> Samples:
-    """Takes images from `folders` or, without any, from the data that the run trained on."""
+def gather_samples(
+    run: Run, folders: Sequence[Path], options: ExportOptions, check: Callable[[FaceSet], None] | None = None
+) -> Samples:
+    """Takes images from `folders` or, without any, from the data that the run trained on. `check` sees new faces."""
     info, calibrates = run.info(), options.precision == "int8"
     if info.views and not folders:
         folders = run.data_folders()
         sets = [load_views(path, info.input_size)[0].images for path in folders]
     else:
-        folders = folders or run.data_folders()
+        new, folders = bool(folders), folders or run.data_folders()
         sets = [load_unlabeled([folder], info.input_size) for folder in folders]
+        if check and new and not info.views:
+            for faces in sets:
+                check(faces)
     if sets:
         images, source = _read(sets, IMAGES_EACH * (1 + calibrates)), f"images from {first_few(folders)}"
     elif options.fixes_ranges:

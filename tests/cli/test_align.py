@@ -31,9 +31,14 @@ class Squares:
     def __init__(self, path):
         self.digest = str(path)
 
-    def find(self, pixels, area, min_score):
+    def find(self, pixels, area, min_score, turns):
         lefts = [left for left in range(0, pixels.shape[1], 112) if pixels[56, left + 56].min() > 200]
         return [Detection(np.array([left + 26, 16, 50, 80]), TEMPLATE + np.array([left, 0]), 0.9) for left in lefts], 1
+
+    def look_around(self, *_):
+        return []
+
+    glance = look_around
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -317,8 +322,8 @@ def test_embed_and_compare_align_as_align_does(trained, align, photos, out, tmp_
     assert compare(photos, "bob/trip/b.png", "--align") == compare(out, "bob/trip/b.png")
     for second, flags, cause in [
         ("bob/wall.png", ["--align"], "wall.png: no face"),
-        ("bob/trip/b.png", [], "--align"),
-        ("ann/a.jpg", ["--detector=x"], "without --align"),
+        ("bob/trip/b.png", ["--noalign"], "--align"),
+        ("ann/a.jpg", ["--noalign", "--detector=x"], "no effect with --noalign"),
     ]:
         status, printed = compare(photos, second, *flags)
         assert status == 2

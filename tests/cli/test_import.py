@@ -225,11 +225,11 @@ def test_with_align_a_photo_without_a_face_keeps_its_pairs(imported, tmp_path, m
         def stream(self, photos):
             return (NoFaceError() if "blank" in path else read_photo(path)[:, :112] for path in photos)
 
-    monkeypatch.setattr("tfface.workflows.common.Aligner", LeftHalves)
+    monkeypatch.setattr("tfface.runtime.cropper.Aligner", LeftHalves)
     for name, halves in {"a": FACES, "b": FACES[[0, 0]], "blank": FACES * 0}.items():
         write_image(tmp_path / f"{name}.png", np.hstack(halves))
     (tmp_path / "pairs.csv").write_text("a.png,b.png,1\na.png,blank.png,0\n" * 10)
-    assert evaluate(imported, tmp_path / "pairs.csv") == 2
+    assert evaluate(imported, tmp_path / "pairs.csv", "--noalign") == 2
     assert evaluate(imported, tmp_path / "pairs.csv", "--align", f"--out={tmp_path}") == 0
     assert f"in 1 image(s), which were embedded whole: {tmp_path}/blank.png" in capsys.readouterr().err
     metrics = json.loads((tmp_path / "metrics.json").read_text())

@@ -75,9 +75,13 @@ def _check_size(name: object, width: int, height: int, most: int = MAX_PIXELS) -
         raise InputError(f"{name}: is {width}x{height}; an image may have from 1 to {most:,} pixels")
 
 
+def is_square(width: int, height: int) -> bool:
+    return max(width, height) <= MAX_ASPECT * min(width, height)
+
+
 def _check_shape(name: object, width: int, height: int) -> None:
     _check_size(name, width, height)
-    if max(width, height) > MAX_ASPECT * min(width, height):
+    if not is_square(width, height):
         raise InputError(
             f"{name}: is {width}x{height}, too far from square for a face crop; "
             "align the photo first, with `tfface align` or --align"
@@ -184,6 +188,12 @@ def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
             _check_shape(path, *image.size)
         pixels = _upright_rgb(image)
         return _resize(np.asarray(Image.fromarray(pixels).crop(_square_around(path, box))) if box else pixels, size)
+
+
+def read_size(path: Source) -> tuple[int, int]:
+    """The width and height as stored, from the header alone."""
+    with _opened(path, MAX_PHOTO_PIXELS) as image:
+        return image.size
 
 
 def read_photo(path: Source) -> np.ndarray:

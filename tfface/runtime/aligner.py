@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,8 +15,9 @@ from tfface.core.images import ARRAY_NAME, MAX_PHOTO_PIXELS, SOURCE_TYPES, as_ph
 from tfface.core.options import FACE_SIZE
 from tfface.core.threads import Workers, check_threads, count_cores
 from tfface.runtime.alignment import TEMPLATE, cut, rescale, scale_of, similarity
-from tfface.runtime.detector import CONFIDENT, Detection, Detector, is_tilted
+from tfface.runtime.detector import CONFIDENT, UPRIGHT_DEGREES, Detection, Detector
 from tfface.runtime.model import Image, Images, Result, collect, each_image
+from tfface.runtime.turns import SURE, TRACE, find_turned, reconcile
 
 Which: TypeAlias = Literal["main", "all"]
 
@@ -36,13 +37,13 @@ class NoFaceError(InputError):
 
 
 class Face(NamedTuple):
-    """Places are in pixels of the whole photo, once it is upright."""
+    """Places are in pixels of the whole photo, as its EXIF tag turns it."""
 
     #: The aligned crop: (112, 112, 3) RGB uint8.
     pixels: np.ndarray
     #: Left, top, width and height.
     box: np.ndarray
-    #: (5, 2): the eyes, the nose and the mouth's corners, the image's left first.
+    #: (5, 2): the eyes, the nose and the mouth's corners, the crop's left first.
     landmarks: np.ndarray
     score: float
 
@@ -94,6 +95,10 @@ def _prominence(face: Detection, size: np.ndarray) -> float:
     return face.box[2] * face.box[3] * face.score / (1 + (5 * offset) ** 2)
 
 
+def _ranked(faces: Iterable[Detection], size: np.ndarray) -> list[Detection]:
+    return sorted(faces, key=lambda face: (face.score < CONFIDENT, -_prominence(face, size)))
+
+
 class Aligner:
     """Finds and aligns the faces in files or RGB uint8 arrays. One instance may be shared between threads."""
 
@@ -109,7 +114,7 @@ class Aligner:
         if min_score is not None and not 0.1 <= min_score <= 1:
             raise InputError(f"min_score must be from 0.1 to 1; got {min_score}")
         self._workers, self._min_score = Workers(threads or count_cores()), min_score
-        self._detector = Detector(detector)
+        self.detector = Detector(detector)
         self._budget = PerProcess(lambda: _Budget(MAX_PHOTO_PIXELS * 3 // 2))
 
     def _score_for(self, which: Which) -> float:
@@ -119,30 +124,47 @@ class Aligner:
 
     def settings(self, which: Which) -> str:
         """Differs between aligners that would make other crops."""
-        return f"faces={which} min_score={self._score_for(which)} detector={self._detector.digest}"
+        return f"faces={which} min_score={self._score_for(which)} detector={self.detector.digest}"
 
-    def _search(self, photo: _Photo, area: int, min_score: float) -> tuple[list[Detection], float]:
+    def _search(self, photo: _Photo, area: int, min_score: float, turns: int) -> tuple[list[Detection], float]:
         """The faces, the main one first, and the scale of the photo at which they were found."""
-        found, scale = self._detector.find(photo.pixels, area, min_score)
+        found, scale = self.detector.find(photo.pixels, area, min_score, turns)
         faces = (face.scaled(photo.divisor) for face in found if face.width * photo.divisor >= MIN_WIDTH)
-        ranked = sorted(faces, key=lambda face: (face.score < CONFIDENT, -_prominence(face, photo.size)))
-        return ranked, scale / photo.divisor
+        return _ranked(faces, photo.size), scale / photo.divisor
+
+    def _find_at(self, turns: int, photo: _Photo, which: Which) -> tuple[list[Detection], float]:
+        """With the photo turned clockwise. The mere traces of faces are among those found."""
+        min_score = min(TRACE, self._score_for(which))
+        if which == "main":
+            faces, scale = self._search(photo, _GLANCE_AREA, min_score, turns)
+            main = next((face for face in faces if face.score >= self._score_for(which)), None)
+            if scale >= 1 or (main and main.score >= _CLEAR_SCORE and main.width * scale >= _CLEAR_WIDTH):
+                return faces, scale
+            photo.need(_FULL_AREA)
+        return self._search(photo, _FULL_AREA, min_score, turns)
 
     def _find(self, photo: _Photo, which: Which) -> tuple[list[Detection], float]:
-        if which == "all":
-            return self._search(photo, _FULL_AREA, self._score_for(which))
-        faces, scale = self._search(photo, _GLANCE_AREA, self._score_for(which))
-        if scale < 1 and not (faces and faces[0].score >= _CLEAR_SCORE and faces[0].width * scale >= _CLEAR_WIDTH):
-            photo.need(_FULL_AREA)
-            faces, scale = self._search(photo, _FULL_AREA, self._score_for(which))
-        return faces[:1], scale
+        faces, scale = self._find_at(0, photo, which)
+        if which == "main" and faces and faces[0].score >= _CLEAR_SCORE:
+            faces = faces[:1]
+        if any(face.score < SURE for face in faces) or not faces:
+            found = [face.scaled(1 / photo.divisor) for face in faces]
+            turned = find_turned(self.detector, photo.pixels, found, photo.size.prod() * scale**2)
+            turned = [face.scaled(photo.divisor) for face in turned if face.width * photo.divisor >= MIN_WIDTH]
+            if turned:
+                searches = {0: faces}
+                for turns in sorted({face.turns for face in turned} - {0}):
+                    searches[turns], scale = self._find_at(turns, photo, which)
+                faces = _ranked(reconcile(searches, turned), photo.size)
+        faces = [face for face in faces if face.score >= self._score_for(which)]
+        return faces[:1] if which == "main" else faces, scale
 
     def _crop(self, photo: _Photo, face: Detection, scale: float) -> Face:
         landmarks = rescale(face.landmarks, 1 / photo.divisor)
         coarse, tight = face.width * scale < _DETAILED_WIDTH, face.width > photo.size.min() / 2
-        if face.width >= _DETAILED_WIDTH and (coarse or tight or is_tilted(landmarks)):
-            landmarks = self._detector.look_again(photo.pixels, landmarks)
-        pixels = cut(photo.pixels, landmarks, TEMPLATE, FACE_SIZE)
+        if face.width >= _DETAILED_WIDTH and (coarse or tight or face.tilt > UPRIGHT_DEGREES):
+            landmarks = self.detector.look_again(photo.pixels, face.scaled(1 / photo.divisor)).landmarks
+        pixels = cut(photo.pixels, landmarks, TEMPLATE, FACE_SIZE, extend=True)
         return Face(pixels, face.box, rescale(landmarks, photo.divisor), face.score)
 
     def faces(self, image: Image, which: Which = "all") -> list[Face]:
@@ -156,26 +178,29 @@ class Aligner:
                 photo.need(photo.size.prod() * max(scale_of(similarity(face.landmarks)) for face in found) ** 2)
             return [self._crop(photo, face, scale) for face in found]
 
+    def _attempt(self, image: Image | InputError, which: Which) -> list[Face] | InputError:
+        if isinstance(image, InputError):
+            return image
+        try:
+            name = image if isinstance(image, SOURCE_TYPES) else ARRAY_NAME
+            return self.faces(image, which) or NoFaceError(f"{name}: no face was found in it")
+        except InputError as error:
+            # A new error, as the traceback of this one keeps the photo's memory.
+            return InputError(str(error))
+
+    def main_face(self, image: Image | InputError) -> Result:
+        """A photo's main face, or the InputError that says why there is none."""
+        faces = self._attempt(image, "main")
+        return faces if isinstance(faces, InputError) else faces[0].pixels
+
     def stream_faces(self, images: Images, which: Which = "all") -> Iterator[list[Face] | InputError]:
         """Yields, in order, each photo's faces or the InputError that says why there are none."""
         self._score_for(which)
-
-        def attempt(image: Image | InputError) -> list[Face] | InputError:
-            if isinstance(image, InputError):
-                return image
-            try:
-                name = image if isinstance(image, SOURCE_TYPES) else ARRAY_NAME
-                return self.faces(image, which) or NoFaceError(f"{name}: no face was found in it")
-            except InputError as error:
-                # A new error, as the traceback of this one keeps the photo's memory.
-                return InputError(str(error))
-
-        yield from self._workers.map(attempt, each_image(images))
+        yield from self._workers.map(lambda image: self._attempt(image, which), each_image(images))
 
     def stream(self, images: Images) -> Iterator[Result]:
         """Yields each photo's main face, or the InputError in its place. A model's `stream` takes these."""
-        for faces in self.stream_faces(images, "main"):
-            yield faces if isinstance(faces, InputError) else faces[0].pixels
+        yield from self._workers.map(self.main_face, each_image(images))
 
     def align(self, images: Images) -> np.ndarray:
         """Each photo's main face, as (n, 112, 112, 3) RGB uint8. Raises InputError if one has no face."""

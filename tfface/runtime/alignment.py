@@ -47,8 +47,11 @@ def rescale(points: np.ndarray, scale: float | np.ndarray) -> np.ndarray:
     return (points + 0.5) * scale - 0.5
 
 
-def cut(pixels: np.ndarray, landmarks: np.ndarray, target: np.ndarray, side: int) -> np.ndarray:
-    """Like `align_face` for any target points and side, but a large face is averaged down first."""
+def cut(pixels: np.ndarray, landmarks: np.ndarray, target: np.ndarray, side: int, extend: bool = False) -> np.ndarray:
+    """Like `align_face` for any target points and side, but a large face is averaged down first.
+
+    With `extend`, the photo's edge goes on where it ends. To a model, faces with the same black border look alike.
+    """
     matrix = similarity(landmarks, target)
     scale = scale_of(matrix) * _WIDEST_STEP
     if scale < 1:
@@ -60,4 +63,6 @@ def cut(pixels: np.ndarray, landmarks: np.ndarray, target: np.ndarray, side: int
             region = pixels[start[1] : end[1], start[0] : end[0]]
             pixels = cv2.resize(region, size.tolist(), interpolation=cv2.INTER_AREA)
             matrix = similarity(rescale(landmarks - start, size / (end - start)), target)
-    return cv2.warpAffine(pixels, matrix, (side, side))
+    return cv2.warpAffine(
+        pixels, matrix, (side, side), borderMode=cv2.BORDER_REPLICATE if extend else cv2.BORDER_CONSTANT
+    )

@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 import threading
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,10 @@ _SHORTEST_SIDE = 96
 _LOOK_SIDE = 128
 _LOOK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.9 + _LOOK_SIDE / 2
 _MOST_LOOKS = 5
-_UPRIGHT_DEGREES = 3
+UPRIGHT_DEGREES = 3
+# A look around a box, to tell which way up its face is.
+_AROUND_SIDE, _AROUND_BOX = 96, 60
+_ROTATIONS = {1: cv2.ROTATE_90_CLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
 _creating = PerProcess(threading.Lock)
 
@@ -40,17 +44,37 @@ class Detection(NamedTuple):
     #: (5, 2): the eyes, the nose and the mouth's corners.
     landmarks: np.ndarray
     score: float
+    #: The clockwise quarter turns that set it upright.
+    turns: int = 0
 
     @property
     def width(self) -> float:
-        return float(self.box[2])
+        """From ear to ear."""
+        return float(self.box[2 + self.turns % 2])
 
     @property
     def centre(self) -> np.ndarray:
         return self.box[:2] + self.box[2:] / 2
 
+    @property
+    def tilt(self) -> float:
+        """In degrees, after its `turns`."""
+        cosine, sine = similarity(self.landmarks)[:, 0]
+        return abs(math.remainder(math.degrees(math.atan2(sine, cosine)) - 90 * self.turns, 360))
+
     def scaled(self, scale: float) -> "Detection":
-        return Detection(self.box * scale, rescale(self.landmarks, scale), self.score)
+        if scale == 1:
+            return self
+        return Detection(self.box * scale, rescale(self.landmarks, scale), self.score, self.turns)
+
+    def turned_back(self, turns: int, height: int, width: int) -> "Detection":
+        """Its place in an image of that size, if it was found in a copy that had been turned clockwise."""
+        (left, top, across, down), (x, y) = self.box, self.landmarks.T
+        sides = (width, height) if turns % 2 == 0 else (height, width)
+        for step in range(turns):
+            side = sides[step % 2]
+            left, top, across, down, x, y = top, side - left - across, down, across, y, side - 1 - x
+        return Detection(np.array([left, top, across, down]), np.column_stack([x, y]), self.score, turns)
 
     def hides(self, other: "Detection") -> bool:
         """Whether the other is the same face, or a part of it mistaken for one."""
@@ -58,16 +82,17 @@ class Detection(NamedTuple):
         return bool(inside) and (other.width > self.width / 2 or other.score < CONFIDENT)
 
 
-def is_tilted(landmarks: np.ndarray) -> bool:
-    cosine, sine = similarity(landmarks)[:, 0]
-    return abs(math.degrees(math.atan2(sine, cosine))) > _UPRIGHT_DEGREES
-
-
 def _resized(pixels: np.ndarray, scale: float) -> np.ndarray:
     # OpenCV averages by two several times faster than by other ratios, and bilinear sampling suffices for the rest.
     while scale <= 0.5:
         pixels, scale = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), scale * 2
     return pixels if scale == 1 else cv2.resize(pixels, None, fx=scale, fy=scale)
+
+
+def _scale_for(pixels: np.ndarray, area: int) -> float:
+    short, long = sorted(pixels.shape[:2])
+    # The network pads each side to a multiple of 32, which is most of a thin strip's area.
+    return max(min(1, math.sqrt(area / (short * long)), area / (32 * long)), _SHORTEST_SIDE / long)
 
 
 class Detector:
@@ -79,7 +104,7 @@ class Detector:
         # A network serves one thread at a time.
         self._idle: collections.deque[cv2.FaceDetectorYN] = collections.deque()
         try:
-            self._detect(np.zeros((_SHORTEST_SIDE, _SHORTEST_SIDE, 3), np.uint8), CONFIDENT)
+            self.detect(np.zeros((_SHORTEST_SIDE, _SHORTEST_SIDE, 3), np.uint8), CONFIDENT)
         except (cv2.error, UnicodeDecodeError) as error:  # OpenCV's message may quote the file
             raise InputError(f"{path or NAME}: is damaged, or not a YuNet face detector that OpenCV can run") from error
 
@@ -95,8 +120,11 @@ class Detector:
             finally:
                 logs.setLogLevel(level)
 
-    def _detect(self, pixels: np.ndarray, min_score: float) -> list[Detection]:
-        """One pass of the network, the best detection first."""
+    def detect(self, pixels: np.ndarray, min_score: float, turns: int = 0) -> list[Detection]:
+        """One pass of the network over the image, turned clockwise. The best detection is first."""
+        if turns:
+            found = self.detect(cv2.rotate(pixels, _ROTATIONS[turns]), min_score)
+            return [face.turned_back(turns, *pixels.shape[:2]) for face in found]
         try:
             network = self._idle.pop()
         except IndexError:
@@ -108,30 +136,51 @@ class Detector:
         rows = np.empty((0, 15)) if rows is None else rows[np.isfinite(rows).all(1)].astype(np.float64)
         return [Detection(row[:4], row[4:14].reshape(5, 2), float(row[14])) for row in rows]
 
-    def find(self, pixels: np.ndarray, area: int, min_score: float) -> tuple[list[Detection], float]:
+    def find(self, pixels: np.ndarray, area: int, min_score: float, turns: int = 0) -> tuple[list[Detection], float]:
         """Searches a copy of at most about `area` pixels. Returns the faces, placed in `pixels`, and its scale."""
-        short, long = sorted(pixels.shape[:2])
-        # The network pads each side to a multiple of 32, which is most of a thin strip's area.
-        scale = max(min(1, math.sqrt(area / (short * long)), area / (32 * long)), _SHORTEST_SIDE / long)
-        if short * scale < _NARROWEST:
+        scale = _scale_for(pixels, area)
+        if min(pixels.shape[:2]) * scale < _NARROWEST:
             return [], scale
         level, level_scale = _resized(pixels, scale), scale
-        faces = [face.scaled(1 / scale) for face in self._detect(level, min_score) if face.width >= _NARROWEST]
+        faces = [face.scaled(1 / scale) for face in self.detect(level, min_score, turns) if face.width >= _NARROWEST]
         while min(level.shape[:2]) > 1.5 * _WIDEST:
             level, level_scale = _resized(level, 1 / _LEVEL_STEP), level_scale / _LEVEL_STEP
-            found = self._detect(level, max(min_score, CONFIDENT))
+            found = self.detect(level, max(min_score, CONFIDENT), turns)
             large = [face.scaled(1 / level_scale) for face in found if face.width * _LEVEL_STEP > _WIDEST]
             faces = large + [face for face in faces if not any(other.hides(face) for other in large)]
         return faces, scale
 
-    def look_again(self, pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-        """Better landmarks. YuNet sees only part of a face's tilt, so this turns it upright in a few steps."""
+    def glance(self, pixels: np.ndarray, area: int, min_score: float, turns: Sequence[int]) -> list[Detection]:
+        """What a single copy of about `area` pixels shows, at any of the turns."""
+        scale = _scale_for(pixels, area)
+        if min(pixels.shape[:2]) * scale < _NARROWEST:
+            return []
+        level = _resized(pixels, scale)
+        return [face.scaled(1 / scale) for turn in turns for face in self.detect(level, min_score, turn)]
+
+    def look_around(self, pixels: np.ndarray, face: Detection, angles: Iterable[int]) -> Iterator[Detection]:
+        """The faces that show in this one's place, with the photo turned clockwise by each angle in degrees."""
+        scale, middle = _AROUND_BOX / math.sqrt(face.box[2] * face.box[3]), _AROUND_SIDE / 2
+        spread = TEMPLATE - TEMPLATE.mean(0)
+        for angle in angles:
+            source = face.centre + move(spread, cv2.getRotationMatrix2D((0, 0), angle, 1 / scale))
+            back = similarity(middle + spread, source)
+            for seen in self.detect(cut(pixels, source, middle + spread, _AROUND_SIDE), CONFIDENT):
+                if math.hypot(*seen.centre - middle) < _AROUND_SIDE / 4:
+                    turns = round(angle / 90) % 4
+                    size = np.roll(seen.box[2:], turns) / scale
+                    box = np.r_[move(seen.centre, back) - size / 2, size]
+                    yield Detection(box, move(seen.landmarks, back), seen.score, turns)
+
+    def look_again(self, pixels: np.ndarray, face: Detection) -> Detection:
+        """The face with better landmarks. YuNet sees only part of a tilt, so this undoes it in a few steps."""
         for _ in range(_MOST_LOOKS):
-            found = self._detect(cut(pixels, landmarks, _LOOK_TEMPLATE, _LOOK_SIDE), CONFIDENT)
-            same = next((face for face in found if math.hypot(*face.centre - _LOOK_SIDE / 2) < _LOOK_SIDE / 6), None)
+            found = self.detect(cut(pixels, face.landmarks, _LOOK_TEMPLATE, _LOOK_SIDE), CONFIDENT)
+            same = next((seen for seen in found if math.hypot(*seen.centre - _LOOK_SIDE / 2) < _LOOK_SIDE / 6), None)
             if same is None:
                 break
-            landmarks = move(same.landmarks, cv2.invertAffineTransform(similarity(landmarks, _LOOK_TEMPLATE)))
-            if not is_tilted(same.landmarks):
+            back = cv2.invertAffineTransform(similarity(face.landmarks, _LOOK_TEMPLATE))
+            face = face._replace(landmarks=move(same.landmarks, back))
+            if same.tilt <= UPRIGHT_DEGREES:
                 break
-        return landmarks
+        return face

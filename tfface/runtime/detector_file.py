@@ -29,4 +29,4 @@ def read_detector(path: Path) -> bytes:
 
 
 def published_detector() -> bytes:
-    return fetch_bytes(YUNET, "--detector=FILE (in Python, Aligner(FILE))")
+    return fetch_bytes(YUNET, "--detector=FILE (in Python, detector=FILE)")

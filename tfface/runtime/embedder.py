@@ -1,4 +1,4 @@
-"""Turns aligned faces into embeddings."""
+"""Turns faces into embeddings."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ from tfface.core.folders import list_images
 from tfface.core.progress import counted
 from tfface.core.vectors import cosines
 from tfface.runtime.aligner import Aligner
+from tfface.runtime.cropper import Cropper
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect
 
@@ -30,22 +31,40 @@ class Embedder(Model):
 
     kind = "embedder"
 
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        threads: int | None = None,
+        *,
+        align: bool | None = None,
+        detector: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores.
+
+        `align` says whether the images are photos, whose main faces are embedded, or aligned crops. Without it, one of
+        112x112 or of the model's input size is a crop, and others are judged by the `detector`, as `Aligner` takes it.
+        """
+        super().__init__(path, threads)
+        self._cropper = Cropper(align, detector, threads, [self.info.input_size])
+
     @property
     def size(self) -> int:
         """The length of an embedding."""
         return self.info.embedding_size or 0
 
     def stream(self, images: Images, *, mirror: bool = False) -> Iterator[Result]:
-        """Yields each image's embedding or, if it cannot be read, the InputError that says why."""
+        """Yields each image's embedding or, if it is unreadable or a photo of no face, the InputError that says so."""
+        return self._embed_crops(self._cropper.stream(images), mirror)
 
+    def _embed_crops(self, crops: Images, mirror: bool) -> Iterator[Result]:
         def compute(run: Run, pixels: np.ndarray, _places: Sequence[int]) -> np.ndarray:
             embeddings = run([pixels])
             return embeddings + run([np.ascontiguousarray(pixels[:, :, ::-1])]) if mirror else embeddings
 
-        return self._map(images, compute)
+        return self._map(crops, compute)
 
     def embed(self, images: Images, *, mirror: bool = False) -> np.ndarray:
-        """Takes square RGB uint8 arrays or file paths, and returns (n, d) float32, not normalised.
+        """Takes crops or photos, as RGB uint8 arrays or file paths, and returns (n, d) float32, not normalised.
 
         `mirror` adds the embedding of each face's mirror image, as benchmarks do.
         """
@@ -63,7 +82,7 @@ class Embedder(Model):
         kept: list[str] = []
         skipped: list[str] = []
         paths = (os.path.join(folder, name) for name in names)
-        results = self.stream(aligner.stream(paths) if aligner else paths, mirror=mirror)
+        results = self._embed_crops((aligner or self._cropper).stream(paths), mirror)
         for name, result in zip(counted(names, "embedding", "face"), results, strict=True):
             if isinstance(result, InputError):
                 log.warning("Skipping %s", result)

@@ -2,26 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tfface.core.errors import InputError
 from tfface.core.quiet import silenced
-from tfface.runtime.aligner import Aligner
 from tfface.runtime.model import Model
 
 ModelT = TypeVar("ModelT", bound=Model)
 
 
-def open_aligner(align: bool, detector: Path | None, threads: int = 0) -> Aligner | None:
-    if detector and not align:
-        raise InputError("--detector has no effect without --align")
-    return Aligner(detector, threads or None) if align else None
-
-
-def open_model(cls: type[ModelT], path: Path, threads: int = 0) -> ModelT:
+def open_model(cls: type[ModelT], path: Path, threads: int = 0, **options: Any) -> ModelT:
     # LiteRT announces its delegate from C++.
     with silenced():
-        return cls(path, threads or None)
+        return cls(path, threads or None, **options)
 
 
 def check_output(path: Path, *suffixes: str) -> None:

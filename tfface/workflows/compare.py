@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfface.core.images import read_face
-from tfface.core.options import FACE_SIZE
 from tfface.runtime.embedder import Embedder
-from tfface.workflows.common import open_aligner, open_model
+from tfface.workflows.common import open_model
 from tfface.workflows.interface import workflow
 
 
@@ -21,7 +19,7 @@ class Verdict:
 
 @workflow()
 def compare_faces(
-    first: Path, second: Path, *, model: Path, threads: int = 0, align: bool = False, detector: Path | None = None
+    first: Path, second: Path, *, model: Path, threads: int = 0, align: bool | None = None, detector: Path | None = None
 ) -> Verdict:
     """Gives the cosine of two faces, and a verdict if the model has a measured threshold.
 
@@ -30,7 +28,7 @@ def compare_faces(
         second: Another.
         model: A run's folder, or a .tflite, .onnx or .engine file.
         threads: Threads to infer with. 0 is one a core, up to 8.
-        align: The images are photos: find and align their faces first.
+        align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
@@ -39,7 +37,5 @@ def compare_faces(
     Example:
         >>> tfface.compare_faces("a.jpg", "b.jpg", model="embedder.tflite").same_person
     """
-    aligner = open_aligner(align, detector, threads)
-    one, other = aligner.align([first, second]) if aligner else (read_face(path, FACE_SIZE) for path in (first, second))
-    embedder = open_model(Embedder, model, threads)
-    return Verdict(*embedder.compare(one, other), embedder.info.threshold, embedder.info.far)
+    embedder = open_model(Embedder, model, threads, align=align, detector=detector)
+    return Verdict(*embedder.compare(first, second), embedder.info.threshold, embedder.info.far)

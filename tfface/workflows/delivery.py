@@ -72,7 +72,7 @@ class Delivery:
         with self._outputs.writing() as drafts:
             export = export_model(model=job.run, out=drafts / self._model.name)
             log.info("%s", dataclasses.replace(export, path=self._model).table())
-            embeddings = embed_pairs(open_model(Embedder, export.path), pairs)
+            embeddings = embed_pairs(open_model(Embedder, export.path, align=False), pairs)
             scores = score_pairs(embeddings, pairs, self._scores)
             subjects = [
                 Subject("the adapted model" if job.init else self._model.name, export.path, job.run, embeddings)

@@ -38,8 +38,10 @@ def evaluate_gallery(
     enroll: Literal["best", "mean"] = "best",
     mirror: bool = True,
     threads: int = 0,
+    align: bool | None = None,
+    detector: Path | None = None,
 ) -> GalleryResult:
-    """Searches a gallery for each probe. Both are aligned faces, in one folder a person.
+    """Searches a gallery for each probe. Both are photos or aligned faces, in one folder a person.
 
     Probes of people who are not in the gallery give the open-set figures; probes that copy a photo in the gallery are
     left out.
@@ -52,6 +54,8 @@ def evaluate_gallery(
         enroll: Score a person by their best photo, or by their mean embedding.
         mirror: Add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
         Each probe's place in `ranks`, `rate(rank)`, `cmc()`, `tpir(fpir)`, and the `copies` that were left out.
@@ -64,7 +68,7 @@ def evaluate_gallery(
         if out:
             check_outside(out, folder)
     scores = ScoresFolder(out, "gallery")
-    embedder = open_model(Embedder, model, threads)
+    embedder = open_model(Embedder, model, threads, align=align, detector=detector)
     known, seen, copies = read_gallery(gallery, probes)
     enrolled, labels = embedder.embed(counted(known.paths, "gallery", "face"), mirror=mirror), known.labels
     if enroll == "mean":

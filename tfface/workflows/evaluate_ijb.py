@@ -1,6 +1,7 @@
 """Scores the IJB benchmarks."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from tfface.data.protocols.ijb import find_protocol, read_ijb
 from tfface.data.protocols.ijbs import find_crops, read_ijbs
 from tfface.evaluation.ijb import IjbResult, pool_ijb, score_ijb, score_ijbs
 from tfface.report.plots import plot_roc, plot_searches
+from tfface.runtime.cropper import Cropper
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.engines import check_model_path
 from tfface.workflows.common import open_model
 from tfface.workflows.ijb_embeddings import Crops, embed_crops
 from tfface.workflows.interface import workflow
+from tfface.workflows.photos import crop_checker, require_crops
 from tfface.workflows.scores_folder import ScoresFolder
 
 log = logging.getLogger(__name__)
@@ -24,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def _embed(model: Path, crops: Crops, out: Path | None, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """The embeddings, and each face's row in them."""
-    embedder = open_model(Embedder, model, threads)
+    embedder = open_model(Embedder, model, threads, align=False)
     if not out:
         log.warning("Without --out, the %s embeddings will not be kept", f"{len(crops.names):,}")
     return embed_crops(embedder, model, crops, out and out / "embeddings.npz"), np.arange(len(crops.names))
@@ -61,12 +64,15 @@ def _score_stored(path: Path, root: Path) -> IjbResult:
     return score_ijb(protocol, templates)
 
 
-def _score_model(model: Path, root: Path, images: Path | None, out: Path | None, threads: int) -> IjbResult:
+def _score_model(
+    model: Path, root: Path, images: Path | None, out: Path | None, threads: int, checker: Cropper
+) -> IjbResult:
     check_model_path(model)  # before the seconds that the lists take
     name, lists = find_protocol(root)
     if name == "IJB-S":
         folder, names = find_crops(images or root)
         surveillance = read_ijbs(lists, names, folder)
+        require_crops(checker, [os.path.join(folder, face) for face in surveillance.faces])
         crops = Crops(folder, surveillance.faces, None, mirror=False)
         return score_ijbs(surveillance, *_embed(model, crops, out, threads))
     protocol = read_ijb(name, lists)
@@ -90,6 +96,8 @@ def evaluate_ijb(
     images: Path | None = None,
     out: Path | None = None,
     threads: int = 0,
+    align: bool | None = None,
+    detector: Path | None = None,
 ) -> IjbResult:
     """Scores IJB-B or IJB-C (1:1 and 1:N) as InsightFace does, or IJB-S as AdaFace does. Its lists tell which.
 
@@ -100,6 +108,8 @@ def evaluate_ijb(
         images: With a model, the folder of the crops, if it is not under `root`.
         out: A folder for metrics.json, plots and embeddings.npz. The same command resumes from it.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        align: --noalign takes IJB-S's images for aligned crops, whatever their size. By default, photos are refused.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
         The 1:1 `scores` with their `tar(far)`, the 1:N `searches` by name, and all figures in `metrics()`.
@@ -113,6 +123,7 @@ def evaluate_ijb(
     if images and embeddings:
         raise InputError("--images goes with --model, not with --embeddings")
     folder = ScoresFolder(out, "ijb")
-    result = _score_model(source, root, images, out, threads) if model else _score_stored(source, root)
+    checker = crop_checker(align, detector)
+    result = _score_model(source, root, images, out, threads, checker) if model else _score_stored(source, root)
     folder.save(result.metrics, lambda drafts: _draw(result, drafts))
     return result

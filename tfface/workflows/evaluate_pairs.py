@@ -1,54 +1,25 @@
 """Scores verification on pairs of faces."""
 
-import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.images import Encoded, Source, encode_image, read_whole
-from tfface.core.options import FACE_SIZE
-from tfface.core.progress import counted, progress_bar
+from tfface.core.images import Source
+from tfface.core.progress import counted
 from tfface.data.protocols.pairs import Pairs, load_pairs, read_pairs
 from tfface.evaluation.verification import Verification, verify
 from tfface.report.plots import plot_roc
-from tfface.runtime.aligner import Aligner, NoFaceError
+from tfface.runtime.cropper import Cropper
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
-from tfface.workflows.common import open_aligner, open_model
+from tfface.workflows.common import open_model
 from tfface.workflows.interface import workflow
+from tfface.workflows.photos import cropped_pairs
 from tfface.workflows.scores_folder import ScoresFolder
 
 log = logging.getLogger(__name__)
-
-
-def aligned_faces(aligner: Aligner, photos: Sequence[Source]) -> Iterator[np.ndarray]:
-    """A photo without a face is taken whole, so that its pairs count against the score and do not drop out."""
-    faceless = []
-    for photo, face in zip(photos, aligner.stream(photos), strict=True):
-        if isinstance(face, NoFaceError):
-            faceless.append(photo)
-            yield read_whole(photo, FACE_SIZE)
-        elif isinstance(face, InputError):
-            raise face
-        else:
-            yield face
-    if faceless:
-        log.warning(
-            "No face was found in %d image(s), which were embedded whole: %s", len(faceless), first_few(faceless)
-        )
-
-
-def cropped_pairs(aligner: Aligner | None, pairs: Pairs) -> Pairs:
-    """With an aligner, each photo gives way to its crop, in memory. A .bin's are crops already."""
-    if not aligner or isinstance(pairs.images[0], Encoded):
-        return pairs
-    faces = aligned_faces(aligner, pairs.images)
-    with progress_bar("aligning", len(pairs.images), "photo", iterable=faces, delay=1) as bar:
-        crops = [encode_image(face, ".png") for face in bar]
-    return dataclasses.replace(pairs, images=list(map(Encoded, map(str, pairs.images), crops)))
 
 
 def embed_pairs(embedder: Embedder, pairs: Pairs, mirror: bool = True) -> np.ndarray:
@@ -74,7 +45,7 @@ def evaluate_pairs(
     out: Path | None = None,
     mirror: bool = True,
     threads: int = 0,
-    align: bool = False,
+    align: bool | None = None,
     detector: Path | None = None,
 ) -> Verification:
     """Scores verification on pairs of faces, as InsightFace does.
@@ -87,7 +58,7 @@ def evaluate_pairs(
         out: A folder for metrics.json and roc.png.
         mirror: With a model, add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.
-        align: The images are photos: find and align their faces first.
+        align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
@@ -108,5 +79,6 @@ def evaluate_pairs(
         return score_pairs(stored.embeddings[[row_of[path] for path in protocol.images]], protocol, folder)
     assert model
     protocol = load_pairs(pairs, images)
-    aligner, embedder = open_aligner(align, detector, threads), open_model(Embedder, model, threads)
-    return score_pairs(embed_pairs(embedder, cropped_pairs(aligner, protocol), mirror), protocol, folder)
+    embedder = open_model(Embedder, model, threads, align=False)
+    cropper = Cropper(align, detector, threads or None, [embedder.info.input_size])
+    return score_pairs(embed_pairs(embedder, cropped_pairs(cropper, protocol), mirror), protocol, folder)

@@ -13,16 +13,27 @@ from tfface.runtime.engines import FORMAT_OF_SUFFIX
 from tfface.workflows.common import check_output
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
+from tfface.workflows.photos import crop_checker, require_cropped_set
 
 
 @workflow(ExportOptions)
-def export_model(*, model: Path, out: Path, calibration: Paths = (), **options: Any) -> Export:
+def export_model(
+    *,
+    model: Path,
+    out: Path,
+    calibration: Paths = (),
+    align: bool | None = None,
+    detector: Path | None = None,
+    **options: Any,
+) -> Export:
     """Writes a trained model as one file, and keeps it only if it agrees with the Keras model.
 
     Args:
         model: A finished run's folder.
         out: The file to write: .tflite, .onnx or .engine.
         calibration: Faces to calibrate and check on, in place of the run's own.
+        align: --noalign takes `calibration` for aligned crops, whatever their size. By default, photos are refused.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
         **options: `format`, `precision`, `full_integer`, `insightface` and `max_batch`, as in `tfface export --help`.
 
     Returns:
@@ -38,7 +49,8 @@ def export_model(*, model: Path, out: Path, calibration: Paths = (), **options: 
         raise InputError(f"{run.path}: --insightface is for embedders, not for this {kind}")
     check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == chosen.format))
     chosen.require_libraries()
-    samples = gather_samples(run, calibration, chosen)
+    checker = crop_checker(align, detector, run.info().input_size)
+    samples = gather_samples(run, calibration, chosen, lambda faces: require_cropped_set(checker, faces))
     start_tensorflow()
     import tensorflow as tf
 

@@ -16,6 +16,7 @@ from tfface.core.progress import counted
 from tfface.core.quiet import silenced
 from tfface.core.threads import ending
 from tfface.runtime.augmenter import Augmenter
+from tfface.runtime.cropper import Cropper
 from tfface.runtime.engines import read_info
 from tfface.runtime.model import Result
 from tfface.runtime.viewgenerator import ViewGenerator
@@ -36,8 +37,8 @@ class Generated:
     skipped: list[str]
 
 
-def _stacks(augmenter: Augmenter, paths: list[Path], styles: int, seed: int) -> Iterator[Result]:
-    results = augmenter.stream((path for path in paths for _ in range(styles)), seed=seed)
+def _stacks(augmenter: Augmenter, cropper: Cropper, paths: list[Path], styles: int, seed: int) -> Iterator[Result]:
+    results = augmenter.stream((face for face in cropper.stream(paths) for _ in range(styles)), seed=seed)
     for _ in paths:
         group = [next(results) for _ in range(styles)]
         yield next((result for result in group if isinstance(result, InputError)), None) or np.array(group)
@@ -53,6 +54,8 @@ def generate_images(
     views: tuple[str, ...] = (),
     seed: int = 0,
     threads: int = 0,
+    align: bool | None = None,
+    detector: Path | None = None,
 ) -> Generated:
     """Writes each image in an augmenter's styles (a.jpg.style0.png) or a view generator's views (a.jpg.view_30.png).
 
@@ -60,12 +63,14 @@ def generate_images(
 
     Args:
         model: A run's folder, or a .tflite, .onnx or .engine file.
-        images: A folder of aligned images, at any depth.
+        images: A folder of images, at any depth.
         out: The folder to write, with the same structure.
         styles: With an augmenter, how many random styles of each face.
         views: With a view generator, the views to make, as in -30,0,30. By default, all.
         seed: Seed of the styles or noise.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        align: An augmenter's images are photos, or with --noalign aligned crops. By default, their size and face tell.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
         The `images` that were used and those `skipped`, and the `tags` of each one's versions.
@@ -84,6 +89,8 @@ def generate_images(
     with silenced():
         kind = read_info(model).kind
     if kind == ViewGenerator.kind:
+        if align or detector:
+            raise InputError(f"{model}: --align and --detector are for augmenters")
         generator = open_model(ViewGenerator, model, threads)
         # A view's name comes from the user's manifest, and must not act as a path.
         tags = [f"view_{quote(view, safe='')}" for view in views or generator.views]
@@ -92,7 +99,9 @@ def generate_images(
         raise InputError(f"{model}: --views is for view generators")
     else:
         tags = [f"style{style}" for style in range(styles)]
-        results = _stacks(open_model(Augmenter, model, threads), paths, styles, seed)
+        augmenter = open_model(Augmenter, model, threads)
+        cropper = Cropper(align, detector, threads or None, [augmenter.info.input_size])
+        results = _stacks(augmenter, cropper, paths, styles, seed)
 
     made = Generated([], tags, [])
     with all_or_none(out) as written, ending(results):

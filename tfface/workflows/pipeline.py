@@ -16,15 +16,15 @@ from tfface.data.sources.lists import LIST_SUFFIXES
 from tfface.data.sources.synthetic import write_sample_set
 from tfface.report.page import Benchmark
 from tfface.runtime.aligner import Aligner, Which
+from tfface.runtime.cropper import Cropper
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob
 from tfface.workflows import planning
 from tfface.workflows.align import align_folder
-from tfface.workflows.common import open_aligner
 from tfface.workflows.delivery import Delivery, PipelineResult
-from tfface.workflows.evaluate_pairs import cropped_pairs
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
+from tfface.workflows.photos import cropped_pairs
 from tfface.workflows.recipes import Recipe, default_recipe
 from tfface.workflows.validation import split_faces
 
@@ -65,7 +65,7 @@ def run_pipeline(
     init: Path | None = None,
     pairs: Path | None = None,
     images: Path | None = None,
-    align: bool = False,
+    align: bool | None = None,
     detector: Path | None = None,
     groups: Path | None = None,
     faces: bool = False,
@@ -84,7 +84,7 @@ def run_pipeline(
         init: A finished or imported run to fine-tune. The recipe is then `finetune`.
         pairs: Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.
         images: The folder of the faces that `pairs` names.
-        align: The images are photos: find and align their faces first.
+        align: The images are photos to align first, or with --noalign aligned crops. By default, photos are refused.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
         groups: A CSV with the columns person or path, and group, for each group's error rates.
         faces: Show the augmenter's sample grid in the report. Nothing else there holds a face.
@@ -111,14 +111,17 @@ def run_pipeline(
     augmenter_run, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
     grouped = read_groups(groups, validation) if groups and validation else None
 
-    if aligner := open_aligner(align, detector):
+    cropper = Cropper(align, detector)
+    if align and (aligner := cropper.aligner):
         labeled = _crops(aligner, labeled, out / "aligned/labeled", "main")
         unlabeled = _crops(aligner, unlabeled, out / "aligned/unlabeled", "all")
-        validation = validation and cropped_pairs(aligner, validation)
+        validation = validation and cropped_pairs(cropper, validation)
     if not labeled:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
         labeled, unlabeled = ([folder] for folder in _drawn_faces(out / "drawn_faces"))
     people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
+    if not Run(out / "augmenter").is_started:
+        planning.check_crops(cropper, delivery.run, validation, people, footage)
     split = split_faces(people, footage, validation, chosen.holdout, init, delivery.run, own_augmenter)
     if (validation := split.pairs) is None:
         raise InputError(

@@ -11,10 +11,13 @@ from tfface.core.options import EmbedderOptions, LoopOptions
 from tfface.core.quiet import start_tensorflow
 from tfface.core.runs import Run
 from tfface.data.protocols.pairs import Pairs, load_pairs
+from tfface.data.sources.faces import FaceSet
 from tfface.data.sources.files import check_source
+from tfface.runtime.cropper import Cropper
 from tfface.training.cluster import read_cluster
 from tfface.training.jobs import AugmenterJob, EmbedderJob, Job
 from tfface.workflows.common import check_output, check_outside
+from tfface.workflows.photos import ALIGN_FIRST, require_cropped_set, require_crops
 from tfface.workflows.recipes import NETWORK_SHAPE, Recipe
 from tfface.workflows.validation import Split
 
@@ -28,6 +31,15 @@ def check_sources(out: Path, *sources: Path) -> None:
     for source in sources:
         check_source(source)
         check_outside(out, source)
+
+
+def check_crops(checker: Cropper, run: Run, pairs: Pairs | None, *sets: FaceSet | None) -> None:
+    """A run that has started goes on with the faces that it has."""
+    if not run.is_started:
+        remedy = f"{ALIGN_FIRST} or `tfface pipeline --align`"
+        for faces in sets:
+            require_cropped_set(checker, faces, remedy)
+        require_crops(checker, pairs.images if pairs else [], remedy)
 
 
 def finished_augmenter(folder: Path | None) -> Run | None:

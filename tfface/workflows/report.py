@@ -16,11 +16,12 @@ from tfface.data.protocols.pairs import is_bin, load_pairs
 from tfface.data.sources.faces import load_unlabeled
 from tfface.report.groups import DEFAULT_FAR
 from tfface.report.page import MOST_COMPARED, Benchmark, Report
+from tfface.runtime.cropper import Cropper
 from tfface.runtime.engines import read_info
-from tfface.workflows.common import check_output, open_aligner
-from tfface.workflows.evaluate_pairs import cropped_pairs
+from tfface.workflows.common import check_output
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
+from tfface.workflows.photos import cropped_pairs, require_cropped_set
 from tfface.workflows.report_parts import Scorer, Subject, augmenter_parts, save_report
 
 
@@ -108,7 +109,7 @@ def write_report(
     banner: str = "",
     mirror: bool = True,
     threads: int = 0,
-    align: bool = False,
+    align: bool | None = None,
     detector: Path | None = None,
 ) -> list[str]:
     """Writes one self-contained HTML page of metrics, confidence intervals and plots.
@@ -129,7 +130,7 @@ def write_report(
         banner: A line to show at the top of the page.
         mirror: Add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.
-        align: The images of `pairs` are photos: find and align their faces first.
+        align: The images of `pairs` are photos, or with --noalign aligned crops. By default, their size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
@@ -148,8 +149,11 @@ def write_report(
     subjects, benchmarks = _subjects(model, run), _benchmarks(pairs, images, groups)
     augmenter_run = _augmenter_run(augmenter) if augmenter else None
     footage = load_unlabeled(unlabeled) if unlabeled else None
-    aligner = open_aligner(align, detector, threads)
-    benchmarks = [dataclasses.replace(test, pairs=cropped_pairs(aligner, test.pairs)) for test in benchmarks]
+    with silenced():
+        sides = [read_info(subject.model).input_size for subject in subjects]
+    cropper = Cropper(align, detector, threads or None, sides)
+    require_cropped_set(Cropper(None, detector, threads or None, sides) if align else cropper, footage)
+    benchmarks = [dataclasses.replace(test, pairs=cropped_pairs(cropper, test.pairs)) for test in benchmarks]
     scorer = Scorer(benchmarks, footage, mirror)
     entries = [scorer.measure(subject, threads) for subject in subjects]
     return save_report(Report(entries, benchmarks, *augmenter_parts(augmenter_run, faces), banner, far, mirror), out)

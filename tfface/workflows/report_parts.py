@@ -48,7 +48,7 @@ class Scorer:
         self._benchmarks, self._mirror = benchmarks, mirror
 
     def measure(self, subject: Subject, threads: int = 0) -> Entry:
-        embedder, cards, samples = open_model(Embedder, subject.model, threads), [], []
+        embedder, cards, samples = open_model(Embedder, subject.model, threads, align=False), [], []
         for place, benchmark in enumerate(self._benchmarks):
             embeddings = None if place else subject.embeddings
             if embeddings is None:

@@ -13,6 +13,7 @@ from tfface.training.jobs import AugmenterJob, Job, ViewJob
 from tfface.workflows import planning
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
+from tfface.workflows.photos import crop_checker
 from tfface.workflows.recipes import Recipe, default_recipe
 from tfface.workflows.validation import split_faces
 
@@ -25,6 +26,8 @@ def train_augmenter(
     labeled: Paths,
     unlabeled: Paths,
     out: Path,
+    align: bool | None = None,
+    detector: Path | None = None,
     config: str | None = None,
     trainer: Trainer = planning.run_job,
     **options: Any,
@@ -35,6 +38,8 @@ def train_augmenter(
         labeled: Clean faces: a folder, a CSV list or a .rec. Who they are does not matter here.
         unlabeled: The faces whose styles to learn.
         out: The run's folder. The same command resumes it.
+        align: --noalign takes the images for aligned crops, whatever their size. By default, photos are refused.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
         config: A recipe (cpu, demo, paper) or a flagfile. Other options win over it.
         trainer: What runs the checked job, in TensorFlow's place.
         **options: Any other flag of `tfface train augmenter --help`, such as `steps` and `seed`.
@@ -48,11 +53,9 @@ def train_augmenter(
     recipe = Recipe(AugmenterOptions, config, options, run := Run(out))
     chosen, loop = recipe.read(AugmenterOptions), recipe.read(LoopOptions)
     planning.check_sources(out, *labeled, *unlabeled)
-    trainer(
-        planning.checked(
-            AugmenterJob(run, chosen, loop, load_unlabeled(labeled), load_unlabeled(unlabeled), recipe.name)
-        )
-    )
+    people, footage = load_unlabeled(labeled), load_unlabeled(unlabeled)
+    planning.check_crops(crop_checker(align, detector), run, None, people, footage)
+    trainer(planning.checked(AugmenterJob(run, chosen, loop, people, footage, recipe.name)))
     return run
 
 
@@ -66,6 +69,8 @@ def train_embedder(
     init: Path | None = None,
     pairs: Path | None = None,
     images: Path | None = None,
+    align: bool | None = None,
+    detector: Path | None = None,
     config: str | None = None,
     trainer: Trainer = planning.run_job,
     **options: Any,
@@ -80,6 +85,8 @@ def train_embedder(
         init: A finished or imported run to fine-tune. The recipe is then `finetune`.
         pairs: Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.
         images: The folder of the faces that `pairs` names.
+        align: --noalign takes the images for aligned crops, whatever their size. By default, photos are refused.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
         config: A recipe (cpu, demo, finetune, paper) or a flagfile. Other options win over it.
         trainer: What runs the checked job, in TensorFlow's place.
         **options: Any other flag of `tfface train embedder --help`, such as `steps` and `seed`.
@@ -95,6 +102,7 @@ def train_embedder(
     planning.check_sources(out, *labeled, *unlabeled)
     trained, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
     people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
+    planning.check_crops(crop_checker(align, detector), run, validation, people, footage)
     split = split_faces(people, footage, validation, chosen.holdout, init, run)
     trainer(planning.embedder_job(run, recipe, chosen, split, trained, init))
     return run

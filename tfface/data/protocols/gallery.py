@@ -5,16 +5,19 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
 from tfface.core.folders import identity_of, list_labeled
-from tfface.core.images import read_face
+from tfface.core.images import read_reduced
 from tfface.core.threads import default_threads, in_threads
 from tfface.data.protocols.copies import SAME_PHOTO, THUMBNAIL_SIDE, thumbnail
 from tfface.evaluation.identification import identify
 
 log = logging.getLogger(__name__)
+
+_DECODED_AREA = 512 * 512
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,15 @@ def _read_people(root: Path) -> People:
     return People([os.path.join(root, name) for name in filed], np.array([identity_of(name) for name in filed]))
 
 
+def _thumbnail_of(path: str) -> np.ndarray:
+    """It may be a photo of any shape."""
+    pixels = read_reduced(path, _DECODED_AREA, lambda _: None)[0]
+    return thumbnail(cv2.resize(pixels, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA))
+
+
 def _thumbnails(people: People) -> np.ndarray:
     """An unreadable image stops the work here."""
-    rows = in_threads(lambda path: thumbnail(read_face(path, THUMBNAIL_SIDE)), people.paths, default_threads())
+    rows = in_threads(_thumbnail_of, people.paths, default_threads())
     return np.fromiter(rows, np.dtype((np.float32, THUMBNAIL_SIDE**2)))
 
 

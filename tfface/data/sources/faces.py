@@ -9,7 +9,7 @@ import itertools
 import logging
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +121,15 @@ class FaceSet:
         """What `read_face` takes: a path, or the bytes out of a .rec."""
         part, row = self._locate(index)
         return part.source(row)
+
+    def samples(self, most: int) -> Iterator[list[Source]]:
+        """For each root, a spread of its images, less those that a box is cut from."""
+        for part in filter(len, self._parts):
+            images: list[Source] = []
+            for row in _spread(range(len(part)), most):
+                with contextlib.suppress(InputError):
+                    images += [] if part.box(row) else [part.source(row)]
+            yield images
 
     def generated(self) -> np.ndarray:
         """Which faces `tfface generate` made."""
