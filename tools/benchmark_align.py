@@ -13,15 +13,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
-from tfface import Aligner, Embedder
-from tfface.core.folders import list_images
-from tfface.core.vectors import cosines
+from tfface import Aligner, Embedder, InputError
+from tfface.core.folders import identity_of, list_images
+from tfface.core.images import read_photo
+from tfface.core.vectors import cosines, normalise
 from tfface.data.crops.folder import update_crops
 from tfface.runtime.detector_file import NAME
 
@@ -91,6 +93,37 @@ def report_people(aligner: Aligner, embedder: Embedder, data: Path, scratch: Pat
         print(f"people, {label}: {len(found)} of {len(chosen)}; cosine {scores.mean():.4f}, worst {scores.min():.3f}")
 
 
+def report_strangers(embedder: Embedder, data: Path, threshold: float | None) -> None:
+    """One photo of each person, with no flag that says what they are."""
+
+    def units(images: Sequence[Path | np.ndarray]) -> np.ndarray:
+        results = embedder.stream(images)
+        return normalise(np.array([np.zeros(embedder.size) if isinstance(row, InputError) else row for row in results]))
+
+    if not threshold:
+        names = list_images(data / "lfw/test")
+        crops, people = units([data / "lfw/test" / name for name in names]), np.array(list(map(identity_of, names)))
+        threshold = float(np.quantile((crops @ crops.T)[people[:, None] != people], 0.999))
+    photos = [read_photo(min(person.iterdir())) for person in sorted((data / "photos/people").iterdir())]
+    upright = units(photos)
+    forms = {
+        "square": photos,
+        "upside down": [photo[::-1, ::-1] for photo in photos],
+        "sideways": list(map(np.rot90, photos)),
+        "tight": [
+            cv2.resize(photo[72:190, 80:170], None, fx=4, fy=4, interpolation=cv2.INTER_CUBIC) for photo in photos
+        ],
+    }
+    for label, images in forms.items():
+        found = units(images)
+        accepted = (found @ found.T)[np.triu_indices(len(found), 1)] > threshold
+        matched = np.sum(np.sum(found * upright, 1) > threshold)
+        print(
+            f"strangers, {label}: {accepted.sum()} of {len(accepted)} pairs pass {threshold:.3f}; "
+            f"{matched} of {len(found)} match the whole, upright photo"
+        )
+
+
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of every two (left, top, width, height) boxes."""
     first = first[:, None]
@@ -153,12 +186,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--threshold", type=float, help="by default, the cosine for FAR 0.1%% over lfw/test")
     flags = parser.parse_args()
     data = flags.data.resolve()
     detector = data / "models" / NAME
 
     with tempfile.TemporaryDirectory() as scratch:
         report_people(Aligner(detector), Embedder(flags.model), data, Path(scratch))
+        report_strangers(Embedder(flags.model, detector=detector), data, flags.threshold)
         report_scenes(detector, data)
         report_speed(detector, data, Path(scratch))
 

@@ -185,6 +185,67 @@ def test_a_tilted_face_is_turned_all_the_way(aligner, photo, degrees):
     assert np.abs(face.landmarks - move(aligner.faces(photo)[0].landmarks, turn)).mean() < 2.5
 
 
+@pytest.fixture(scope="module")
+def subjects(real_data):
+    return [read_photo(min(person.iterdir())) for person in sorted((real_data / "photos/people").iterdir())]
+
+
+def turn_points(points, turns, shape):
+    """Where `np.rot90` takes them."""
+    for step in range(turns):
+        points = np.column_stack([points[:, 1], shape[1 - step % 2] - 1 - points[:, 0]])
+    return points
+
+
+def is_found(face, among, turns, shape):
+    """By its landmarks, and by the middle of its box."""
+    wanted = turn_points(np.vstack([face.landmarks, face.box[:2] + face.box[2:] / 2]), turns, shape)
+    places = (np.vstack([other.landmarks, other.box[:2] + other.box[2:] / 2]) for other in among)
+    return any(np.abs(place - wanted).max() < face.box[2] / 5 for place in places)
+
+
+@pytest.mark.parametrize(("turns", "which"), [(1, "main"), (2, "main"), (3, "all"), (2, "all")])
+def test_a_turned_photo_gives_the_upright_crop(aligner, subjects, turns, which):
+    right = 0
+    for photo in (subject[:, 20:] for subject in subjects):
+        upright, turned = aligner.faces(photo, "main")[0], aligner.faces(np.rot90(photo, turns), which)[:1]
+        right += is_found(upright, turned, turns, photo.shape) and likeness(upright.pixels, turned[0].pixels) > 0.9
+    assert right >= 38
+
+
+@pytest.mark.parametrize("degrees", [60, 135, 200, 250])
+def test_a_face_at_any_angle_is_set_upright(aligner, subjects, degrees):
+    turn, right = cv2.getRotationMatrix2D((125, 125), degrees, 1), 0
+    for photo in subjects[:10]:
+        wanted = move(aligner.faces(photo, "main")[0].landmarks, turn)
+        found = aligner.faces(cv2.warpAffine(photo, turn, (250, 250)), "main")
+        # Landmarks of a face that is taken the wrong way up are over 20 px off.
+        right += any(np.abs(face.landmarks - wanted).mean() < 8 for face in found)
+    assert right >= 9
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_camera_frame_in_a_large_file(aligner, real_data, turns):
+    for clip in (min(person.iterdir()) for person in sorted((real_data / "videos/people").iterdir())):
+        frame = cv2.resize(cv2.VideoCapture(str(clip)).read()[1][..., ::-1], (2560, 1920))
+        upright = aligner.faces(stored(frame), "main")[0]
+        assert is_found(upright, aligner.faces(stored(np.rot90(frame, turns)), "main"), turns, frame.shape)
+
+
+def test_one_photo_may_hold_upright_and_turned_faces(aligner, photo):
+    crop = aligner.align(photo)[0]
+    for turns in (1, 2):
+        found = aligner.faces(np.hstack([photo, np.rot90(photo, turns)]))
+        assert sum(likeness(face.pixels, crop) > 0.9 for face in found) == 2
+
+
+def test_a_tight_photo_gets_no_black_border(aligner, subjects):
+    tight = [cv2.resize(photo[72:190, 80:170], None, fx=4, fy=4, interpolation=cv2.INTER_CUBIC) for photo in subjects]
+    crops, whole = aligner.align(tight), aligner.align(subjects)
+    assert np.mean(~crops.any(-1)) < np.mean(~whole.any(-1)) + 0.01
+    assert np.mean(list(map(likeness, crops, whole))) > 0.7
+
+
 def test_the_main_face_is_the_central_one_even_if_another_is_a_little_larger(aligner, photo):
     row = np.hstack([cv2.resize(photo[25:225, 25:225], (250, 250)), photo, np.zeros_like(photo)])
     first, second = aligner.faces(row)[:2]
