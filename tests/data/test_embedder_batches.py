@@ -7,6 +7,7 @@ import pytest
 from tfface.core.options import EmbedderOptions, LoopOptions
 from tfface.data.batches import transforms
 from tfface.data.batches.embedder import EmbedderBatches
+from tfface.data.batches.selection import Counts, LabeledFaces
 from tfface.data.sources.faces import load_labeled
 from tfface.layers.warp import warp
 
@@ -106,3 +107,10 @@ def test_sampled_centres_cover_the_batch_before_and_after_augment_from(step, lab
 
 def test_the_shortest_run_still_augments():
     assert EmbedderOptions(steps=1, augment_from=0.7).first_augmented_step == 0
+
+
+def test_the_clean_faces_go_on_in_their_order_when_augmentation_starts(labeled):
+    counts = Counts(EmbedderOptions(batch_size=8, augmented_share=0.5), parts=1, has_unlabeled=False, augments=True)
+    faces = LabeledFaces(labeled, counts, seed=0, augment=lambda pixels, _: pixels, start=6)
+    clean = [index for step in range(18) for index in faces.indices(step)[: 8 if step < 6 else 4].tolist()]
+    assert sorted(clean) == list(range(len(labeled)))

@@ -31,8 +31,9 @@ class Shuffle:
             lambda epoch: np.random.default_rng([seed, stream, epoch]).permutation(count)
         )
 
-    def take(self, step: int, size: int) -> np.ndarray:
-        epochs, offsets = np.divmod(np.arange(step * size, (step + 1) * size), self._count)
+    def take(self, step: int, size: int, skipped: int = 0) -> np.ndarray:
+        """The items of a step, if all steps take `size` of them and `skipped` others have gone before."""
+        epochs, offsets = np.divmod(np.arange(step * size, (step + 1) * size) + skipped, self._count)
         return np.concatenate([self._epoch(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)])
 
 

@@ -82,7 +82,9 @@ class LabeledFaces:
     def indices(self, step: int) -> np.ndarray:
         """The faces of all parts: the clean ones, and then the augmented."""
         if self._cache and step >= self._start:
-            return np.concatenate([self._order.take(step, self.counts.clean), self._cache.indices(step)])
+            # The earlier steps filled the augmented places from this order too.
+            clean = self._order.take(step, self.counts.clean, skipped=self._start * self.counts.augmented)
+            return np.concatenate([clean, self._cache.indices(step)])
         return self._order.take(step, self.counts.labeled)
 
     def take(self, step: int, index: int) -> dict[str, Faces]:
