@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from PIL import Image
 
 import tfface
 from support import plan_embedder, run_cli, store_as_version_1
@@ -46,3 +47,14 @@ def test_an_unfinished_run_of_the_first_release_resumes_by_its_own_command(drawn
         assert set(job.validation.people) == aside
     assert run_cli("train", "embedder", *(f"--{name}={path}" for name, path in data.items()), f"--out={run}") == 0
     assert "keeps the options that it began with: steps=2, " in capsys.readouterr().err
+
+
+def test_images_that_were_not_read_when_a_run_began_stay_out_of_it(drawn, trained, tmp_path):
+    run, faces = shutil.copytree(trained / "embedder", tmp_path / "run"), shutil.copytree(drawn, tmp_path / "faces")
+    store_as_version_1(run, faces / "labeled", holdout=0.25, unlabeled=faces / "unlabeled")
+    (faces / "labeled/a_new_person").mkdir()
+    for name in ("labeled/a_new_person/1.TIF", "labeled/drawn_003/0.gif", "unlabeled/0.tiff"):
+        Image.new("L", (112, 112)).save(faces / name)
+    data = {"labeled": faces / "labeled", "unlabeled": faces / "unlabeled", "augmenter": trained / "augmenter"}
+    job, fresh = plan_embedder(**data, out=run), plan_embedder(**data, holdout=0, out=tmp_path / "new")
+    assert [(len(each.labeled), len(each.unlabeled)) for each in (job, fresh)] == [(72, 24), (98, 25)]

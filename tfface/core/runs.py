@@ -99,6 +99,10 @@ class Run:
         return self._settings.exists()
 
     @property
+    def began_at_version_1(self) -> bool:
+        return self.is_started and self.stored().begun_at_version == 1
+
+    @property
     def is_finished(self) -> bool:
         return self._info.exists()
 

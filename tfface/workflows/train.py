@@ -55,6 +55,8 @@ def train_augmenter(
     planning.check_sources(out, *labeled, *unlabeled)
     people, footage = load_unlabeled(labeled), load_unlabeled(unlabeled)
     planning.check_crops(crop_checker(align, detector), run, None, people, footage)
+    if run.began_at_version_1:
+        people, footage = people.as_version_1_listed(), footage.as_version_1_listed()
     trainer(planning.checked(AugmenterJob(run, chosen, loop, people, footage, recipe.name)))
     return run
 

@@ -36,7 +36,7 @@ def _work_out_training(init: Run, labeled: FaceSet) -> TrainedOn:
     for folder in stored.folders[: -1 if stored.settings.get("unlabeled") else None]:
         with contextlib.suppress(InputError, OSError):
             sets.append(FaceSet([folder], [open_source(folder, labeled=True)]))
-    for faces in filter(len, sets):
+    for faces in filter(len, map(FaceSet.as_version_1_listed, sets)):
         for aside in (holdout.choose_as_version_1(faces, stored.settings["holdout"]), []):
             if (trained := holdout.without_people(faces, aside)).fingerprint() == stored.settings["labeled"]:
                 return TrainedOn().plus(trained)
@@ -110,7 +110,8 @@ def split_faces(
 ) -> Split:
     """Keeps the user's `pairs` out of training or, without any, sets `share` of the people aside for `runs`."""
     earlier = _trained_on(Run(init) if init else None, labeled)
-    if any(run.is_started and run.stored().begun_at_version == 1 for run in runs):
+    if any(run.began_at_version_1 for run in runs):
+        labeled, unlabeled = labeled.as_version_1_listed(), unlabeled and unlabeled.as_version_1_listed()
         return _split_as_begun(Split(labeled, unlabeled, pairs, earlier), share)
     if pairs:
         originals = _originals(pairs)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.images import Encoded, Source, pixel_digest, read_face
+from tfface.core.images import FIRST_SUFFIXES, Encoded, Source, pixel_digest, read_face
 from tfface.core.options import FACE_SIZE
 from tfface.data.sources.files import Files, open_source
 from tfface.data.sources.records import Records, renumber
@@ -143,6 +143,14 @@ class FaceSet:
             present, chosen.labels = renumber(self.labels[indices])
             chosen.people = [self.people[label] for label in present.tolist()]
         return chosen
+
+    def as_version_1_listed(self) -> "FaceSet":
+        """Without the folders' images in formats that were not read then, which a run of that version never had."""
+        kept = np.ones(self._starts[-1], bool)
+        for root, part, start in zip(self.roots, self._parts, self._starts, strict=False):
+            for row in range(len(part) if _is_folder(root, part) else 0):
+                kept[start + row] = os.path.splitext(part.name(row))[1].lower() in FIRST_SUFFIXES
+        return self if kept.all() else self.subset(np.flatnonzero(kept[self._places]))
 
     def _signature(self) -> list[str]:
         owners = np.digitize(self._places, self._starts[1:]) if len(self._parts) > 1 else np.zeros(len(self), np.int8)
