@@ -89,7 +89,7 @@ def pipeline_flags(drawn):
     return [
         f"--labeled={drawn / 'labeled'}",
         f"--unlabeled={drawn / 'unlabeled'}",
-        *["--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05", "--reports=2"],
+        *["--steps=60", "--batch_size=16", "--holdout=0.3", "--far=0.05", "--reports=2"],
         "--learning_rate=0.005",
         *["--augmenter_steps=30", "--augmenter_crop=32"],
     ]

@@ -12,7 +12,7 @@ from tfface.core.images import read_face
 
 def test_the_pipeline_learns_evaluates_and_does_not_repeat_itself(trained, pipeline_flags, capsys):
     metrics = json.loads((trained / "evaluation/metrics.json").read_text())
-    assert metrics["pairs"] == 60
+    assert metrics["pairs"] == 72
     assert metrics["accuracy"] > 0.7
     assert (trained / "evaluation/roc.png").read_bytes().startswith(b"\x89PNG")
     assert f"{100 * metrics['accuracy']:.2f}" in (trained / "report.html").read_text(encoding="utf-8")
@@ -43,7 +43,7 @@ def test_the_demo_says_that_it_is_synthetic_and_its_next_steps_work(tmp_path):
         (["--margin=0.1"], "margin was 0.35 and is now 0.1"),
         (["--augmenter_steps=31"], "steps was 30 and is now 31"),
         (["--far=0.1"], "far was 0.05 and is now 0.1"),
-        (["--holdout=0.5"], "labeled was 76 images"),
+        (["--holdout=0.5"], "labeled was 72 images"),
     ],
 )
 def test_a_folder_is_not_resumed_with_other_settings(flags, message, trained, pipeline_flags, capsys):

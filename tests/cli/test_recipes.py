@@ -86,17 +86,19 @@ def test_a_bad_flagfile_names_its_line(text, message, tmp_path):
 def test_a_run_stored_before_an_option_existed_is_repeated_without_it(tmp_path):
     (tmp_path / "flags.cfg").write_text("--steps=7\n--reuse=1\n")
     assert parse(f"--config={tmp_path / 'flags.cfg'}").augment_from == parse().augment_from > 0
-    stored = {"format_version": 1, "settings": {"kind": "embedder", "validation": None}, "folders": []}
+    settings = dataclasses.asdict(EmbedderOptions()) | {"kind": "embedder", "validation": None}
+    del settings["augment_from"], settings["reuse"]
+    stored = {"format_version": 1, "settings": settings, "folders": []}
     (tmp_path / "run.json").write_text(json.dumps(stored))
     flags = parse(f"--config={tmp_path / 'flags.cfg'}")
-    assert (flags.steps, flags.augment_from, flags.reuse) == (7, 0, 1)
+    assert flags.read(EmbedderOptions) == EmbedderOptions(steps=7)
     assert flags.augmenter_steps == parse().augmenter_steps
 
 
 def test_a_runs_saved_flags_repeat_it(trained):
     flags = parse(f"--config={trained / 'embedder/flags.cfg'}")
     assert flags.read(EmbedderOptions) == parse(
-        "--steps=60", "--batch_size=16", "--holdout=0.25", "--far=0.05", "--learning_rate=0.005"
+        "--steps=60", "--batch_size=16", "--holdout=0.3", "--far=0.05", "--learning_rate=0.005"
     ).read(EmbedderOptions)
 
 

@@ -68,10 +68,16 @@ def _read_flagfile(path: Path, keywords: Mapping[str, Keyword]) -> dict[str, Any
     return values
 
 
-def _stored_options(run: Run, keywords: Mapping[str, Keyword]) -> dict[str, Any]:
-    """Of `keywords`, the options that shape the run's model."""
+def _keywords(network: type[Options]) -> dict[str, Keyword]:
+    return {keyword.name: keyword for cls in (network, LoopOptions) for keyword in option_keywords(cls)}
+
+
+def _stored_options(run: Run, network: type[Options]) -> dict[str, Any]:
+    """The options that shape the run's model. A run of another kind, which will be refused, has none of use."""
     settings = run.settings()
-    return {name: keywords[name].read(settings[name]) for name in keywords if name in settings}
+    if any(field.name not in settings for field in dataclasses.fields(network)):
+        return {}
+    return {name: keyword.read(settings[name]) for name, keyword in _keywords(network).items() if name in settings}
 
 
 def read_config(
@@ -88,7 +94,7 @@ def read_config(
     values, run = _read_flagfile(path, keywords), Run(path.parent)
     if path == run.flagfile and run.is_started:
         # A run's own file lacks the options that came after it.
-        values = _stored_options(run, {keyword.name: keyword for keyword in option_keywords(network)}) | values
+        values = _stored_options(run, network) | values
     base = values.pop("config", None)
     return (read_config(base, network, keywords, (*parents, path.resolve())) if base else {}) | values
 
@@ -106,15 +112,14 @@ class Recipe:
         default: str = "cpu",
         prefix: str = "",
     ) -> None:
-        files, self._prefix = _recipe_files(network), prefix
-        keywords = {keyword.name: keyword for cls in (network, LoopOptions) for keyword in option_keywords(cls)}
+        files, keywords, self._prefix = _recipe_files(network), _keywords(network), prefix
         # Fine-tuning an embedder changes nothing about its augmenter.
         self.name = name if (name := config or default) in files else "cpu"
         self.values = _read_flagfile(files[self.name], keywords)
         own = {name: given[prefix + name] for name in keywords if prefix + name in given}
         # Another recipe than the run's own is a flag that differs.
         if run and run.is_started and not (config and run.stored().recipe not in (None, self.name)):
-            stored = _stored_options(run, keywords)
+            stored = _stored_options(run, network)
             fresh = {name: keyword.default for name, keyword in keywords.items()} | self.values
             if kept := [f"{name}={stored[name]}" for name in stored if name not in own and stored[name] != fresh[name]]:
                 log.info("%s keeps the options that it began with: %s", run.path, ", ".join(kept))
