@@ -40,7 +40,7 @@ def check_minimums(folder: Path, wheel: Path, model: Path, crop: Path) -> None:
     else:
         face = [crop]
         print("Not aligning with the oldest libraries, as that needs a photo and the detector: set TFFACE_TEST_DATA")
-    print(run(folder, oldest / "python", "source/tools/check_formats.py", model, *face))
+    print(run(folder, oldest / "python", "source/tools/check_image_formats.py", model, *face))
 
 
 def check(folder: Path) -> None:

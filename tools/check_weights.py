@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from versions import TRAIN, Version, draw_data
 
-# Nobody is held out, as versions differ in whom they choose.
-_EMBEDDER = ["--holdout=0", "--reuse=2", "--augment_from=0.5", "--augmented_share=0.5", "--alignment_weight=0.01"]
+# Versions differ in whom they hold out, and in the order of the faces after a later --augment_from.
+_EMBEDDER = ["--holdout=0", "--reuse=2", "--augment_from=0", "--augmented_share=0.5", "--alignment_weight=0.01"]
 RUNS = {
     "augmenter": TRAIN["augmenter"],
     "embedder": [*TRAIN["embedder"], *_EMBEDDER],

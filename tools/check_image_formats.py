@@ -1,4 +1,4 @@
-"""Embeds a face in every image format, with whatever is installed: python tools/check_formats.py MODEL FACE [DETECTOR]
+"""Embeds a face in every image format: python tools/check_image_formats.py MODEL FACE [DETECTOR]
 
 With a detector, FACE is a photo, and is aligned first. It needs the `heic` extra.
 """
