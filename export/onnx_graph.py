@@ -6,14 +6,16 @@ import keras
 import numpy as np
 import onnx
 import tf2onnx
+from onnx import numpy_helper
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from tfface.core import __version__
+from tfface.core.conventions import CENTRED, PIXELS, Convention, parse_convention
 from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.export.onnx_int8 import quantise
 from tfface.export.options import ExportOptions
-from tfface.models import Generator, ViewGenerator
+from tfface.models import Generator, ImportedNet, ViewGenerator
 from tfface.models.tracing import signature, trace
 
 # TensorRT 10.0 and OpenCV both read this.
@@ -21,7 +23,7 @@ OPSET = 17
 
 
 def _convert(model: keras.Model, info: ModelInfo) -> onnx.ModelProto:
-    channels_first = ["image:0"] if info.convention == "insightface" else None
+    channels_first = ["image:0"] if info.convention != "rgb" else None
     proto, _ = tf2onnx.convert.from_function(trace(model), signature(model), OPSET, inputs_as_nchw=channels_first)
     graph = proto.graph
     producer = next(node for node in graph.node if graph.output[0].name in node.output)
@@ -48,6 +50,23 @@ def _drop_normalisation(graph: onnx.GraphProto) -> None:
     graph.node.remove(shift)
 
 
+def _take_convention(graph: onnx.GraphProto, convention: Convention) -> None:
+    """The model takes pixels. For another input, it opens by making pixels of that."""
+    if convention == CENTRED:
+        _drop_normalisation(graph)
+    elif convention != PIXELS:
+        order = np.eye(3, dtype=np.float32)[:: -1 if convention.bgr else 1]
+        weights = {"kernel": (order * convention.scale)[..., None, None], "bias": order @ convention.mean}
+        graph.initializer.extend(
+            numpy_helper.from_array(w.astype(np.float32), f"pixels/{n}") for n, w in weights.items()
+        )
+        for node in graph.node:
+            node.input[:] = ["pixels" if name == "image" else name for name in node.input]
+        graph.node.insert(
+            0, onnx.helper.make_node("Conv", ["image", "pixels/kernel", "pixels/bias"], ["pixels"], "pixels")
+        )
+
+
 def _float32_scopes(model: keras.Model) -> list[str]:
     """The layers that fp16 harms most, and that cost least: norm statistics, style codes and the output."""
     layers: list[keras.Layer]
@@ -55,6 +74,8 @@ def _float32_scopes(model: keras.Model) -> list[str]:
         layers = [*model.instance_norms, model.adain, *model.layer_norms, model.style_mlp, model.blur]
     elif isinstance(model, ViewGenerator):
         layers = [model.decoder[-1]]
+    elif isinstance(model, ImportedNet):
+        layers = list(model.steps)[model.head_start :]
     else:
         layers = [model.dense, model.norm]
     return [f"{model.name}/{layer.name}/" for layer in layers if layer is not None]
@@ -79,8 +100,8 @@ def _drop_unused(graph: onnx.GraphProto) -> None:
 
 def to_onnx(model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
     proto = _convert(model, info)
-    if info.convention == "insightface":
-        _drop_normalisation(proto.graph)
+    if info.convention != "rgb":
+        _take_convention(proto.graph, parse_convention(info.convention))
     if options.precision == "fp16":
         proto = _to_float16(proto, model)
     elif options.precision == "int8":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tfface.core.conventions import parse_convention
 from tfface.core.errors import InputError, require_extra
 from tfface.core.options import Options, option
 from tfface.runtime.engines.tensorrt import tensorrt_module
@@ -28,7 +29,10 @@ class ExportOptions(Options):
     format: str = option("tflite", "The format. By default, --out's suffix decides.", choices=FORMATS)
     precision: str = option("fp32", "The precision.", choices=PRECISIONS)
     full_integer: bool = option(False, "For NPUs: an int8 .tflite whose activations are all calibrated.")
-    insightface: bool = option(False, "ONNX with InsightFace's input: NCHW, RGB from -1 to 1.")
+    input: str = option(
+        "", "ONNX with another program's input, in NCHW: insightface, adaface, opencv, or MEAN,SCALE,rgb|bgr."
+    )
+    insightface: bool = option(False, "The same as --input=insightface.")
     max_batch: int = option(
         64, "The most images a TensorRT engine takes at once; tfface splits larger batches.", within=(1, 4096)
     )
@@ -37,8 +41,17 @@ class ExportOptions(Options):
         super().__post_init__()
         if self.full_integer and (self.format, self.precision) != ("tflite", "int8"):
             raise InputError("--full_integer needs --format=tflite and --precision=int8")
-        if self.insightface and self.format == "tflite":
-            raise InputError("--insightface needs --format=onnx or --format=tensorrt")
+        if self.insightface and self.input:
+            raise InputError("give either --input or --insightface")
+        if self.convention != "rgb" and self.format == "tflite":
+            raise InputError("--input and --insightface need --format=onnx or --format=tensorrt")
+        if self.input and parse_convention(self.input).per_image:
+            raise InputError(f"--input={self.input} loses each image's brightness and contrast, which the model needs")
+
+    @property
+    def convention(self) -> str:
+        """As the file's metadata has it."""
+        return str(parse_convention(self.input)) if self.input else "insightface" if self.insightface else "rgb"
 
     @property
     def fixes_ranges(self) -> bool:

@@ -53,8 +53,7 @@ def _write(
 
 def export(run: Run, options: ExportOptions, samples: Samples, out: Path) -> Export:
     """If a check fails it raises ExportError, and leaves whatever `out` was."""
-    convention = "insightface" if options.insightface else "rgb"
-    info = dataclasses.replace(run.info(), precision=options.precision, convention=convention)
+    info = dataclasses.replace(run.info(), precision=options.precision, convention=options.convention)
     model, floor = load_model(run.model), FLOORS[info.kind][options.precision]
     forward = trace(model)
     expected = outputs_of(lambda batch: forward(*batch), samples.check)

@@ -108,7 +108,7 @@ class _AlignedBuilder(flatbuffers.Builder):
 
 def to_tflite(model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
     """Consumes the model: its layers are rewritten in place."""
-    rewrite_for_xnnpack(model, options.full_integer)
+    rewrite_for_xnnpack(model, options.full_integer, calibration)
     content = _convert(model, options, calibration)
 
     def finish(int8_layers: int) -> bytes:

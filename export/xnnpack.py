@@ -4,7 +4,9 @@ One operator that XNNPACK lacks splits the graph, and sends each piece through s
 Each function here takes a built layer and returns its new `call`, with the weights as constants.
 """
 
-from collections.abc import Callable
+import collections
+import itertools
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import keras
@@ -13,12 +15,16 @@ import tensorflow as tf
 
 from tfface.layers import ConvUnit, PairedConv, ReflectedConv
 from tfface.layers.base import Tensor
-from tfface.models import EdgeNet, MobileFaceNet
+from tfface.layers.graph_step import GraphStep
+from tfface.models import EdgeNet, ImportedNet, MobileFaceNet
 
 Call: TypeAlias = Callable[..., Tensor]
 
 # A block of 4x4 RGB pixels is 48 outputs, a whole number of SIMD registers.
 _BLOCK = 4
+_LEVELLING_FACES = 32
+# A channel that these faces hardly stir may be stirred by others.
+_LEAST_RANGE = 1 / 16
 _EVEN_AND_ODD = (slice(0, None, 2), slice(1, None, 2))
 
 
@@ -83,6 +89,33 @@ def _level_channels(unit: ConvUnit, depthwise: ConvUnit) -> None:
     depthwise.conv.kernel.assign(depthwise.conv.kernel.numpy() * ranges[:, None])
 
 
+def _level_imported(model: ImportedNet, faces: np.ndarray) -> None:
+    """Does the same for each convolution that only another reads, with a ReLU or PReLU between or nothing.
+
+    A full convolution's kernel has one scale over its inputs, so it takes only half of the unevenness.
+    """
+    readers = collections.Counter(itertools.chain(*model.sources))
+    steps = [None, *model.steps]
+    peaks = [[np.abs(x).max(tuple(range(x.ndim - 1))) for x in model.results(face[None])] for face in faces]
+    for place, second in enumerate(model.steps):
+        read = source = model.sources[place][0]
+        if source and readers[source] == 1 and steps[source].is_scale_free:
+            source = model.sources[source - 1][0]
+        if not (source and readers[source] == 1 and second.operation == steps[source].operation == "conv"):
+            continue
+        ranges = np.max([np.maximum(found[source], found[read]) for found in peaks], axis=0)
+        ranges, kernel = np.maximum(ranges / ranges.max(), _LEAST_RANGE), second.weights[0]
+        if kernel.shape[2] == len(ranges):
+            ranges = np.sqrt(ranges)
+            kernel.assign(kernel.numpy() * ranges[:, None])
+        elif kernel.shape[2:] == (1, len(ranges)):
+            kernel.assign(kernel.numpy() * ranges)
+        else:
+            continue
+        for weight in steps[source].weights:
+            weight.assign(weight.numpy() / ranges)
+
+
 def _folded_halves(unit: ConvUnit, full_integer: bool) -> list[tuple[np.ndarray, np.ndarray, Call]]:
     """(kernel, bias, activation) of the even channels and of the odd ones, with batch norm folded in."""
     scale, bias = unit.norm.affine()
@@ -118,6 +151,8 @@ def _rewritten(layer: keras.Layer, model: keras.Model, full_integer: bool) -> Ca
         return _blockwise_conv(layer) if layer is model.to_rgb else _reflected_conv(layer)
     if isinstance(layer, ConvUnit) and layer is model.blocks[-1]:
         return _global_depthwise(layer)
+    if isinstance(layer, GraphStep) and layer.operation == "prelu":
+        return _prelu(layer.weights[0].numpy(), full_integer)
     if isinstance(layer, keras.layers.PReLU):
         return _prelu(layer.alpha.numpy(), full_integer)
     if isinstance(layer, keras.layers.AveragePooling2D) and full_integer:
@@ -125,10 +160,12 @@ def _rewritten(layer: keras.Layer, model: keras.Model, full_integer: bool) -> Ca
     return None
 
 
-def rewrite_for_xnnpack(model: keras.Model, full_integer: bool) -> None:
+def rewrite_for_xnnpack(model: keras.Model, full_integer: bool, calibration: Sequence[np.ndarray] = ()) -> None:
     """Changes the model in place, so that it serves only for conversion."""
     if full_integer and isinstance(model, EdgeNet | MobileFaceNet):
         _level_channels(*model.blocks[-2:])
+    if full_integer and isinstance(model, ImportedNet):
+        _level_imported(model, calibration[0][:_LEVELLING_FACES])
     for layer in model._flatten_layers():
         if call := _rewritten(layer, model, full_integer):
             layer.call = call

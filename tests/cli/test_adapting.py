@@ -23,7 +23,7 @@ def test_the_pipeline_adapts_a_model_on_raw_photos_and_reports_the_change(real_d
     (tmp_path / "pairs.csv").write_text("path1,path2,same\n" + "\n".join(rows))
     (tmp_path / "groups.csv").write_text("path,group\n" + "\n".join(f"{p},indoors" for both in photos for p in both))
 
-    out, detector = tmp_path / "out", f"--detector={next((real_data / 'models').glob('*.onnx'))}"
+    out, detector = tmp_path / "out", f"--detector={next((real_data / 'models').glob('face_detection*.onnx'))}"
     data = [
         f"--labeled={tmp_path / 'people'}",
         f"--unlabeled={tmp_path / 'scenes'}",

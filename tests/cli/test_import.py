@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import sys
+import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +21,10 @@ from tfface.models.storage import load_model
 from tfface.runtime.aligner import Aligner, NoFaceError
 
 FACES = faces(2)
+CALLBACK_MODULE = ("pytorch_lightning", "callbacks", "model_checkpoint")
+LIGHTNING = types.SimpleNamespace(
+    ModelCheckpoint=type("ModelCheckpoint", (), {"__module__": ".".join(CALLBACK_MODULE)})
+)
 
 
 class Reference:
@@ -62,6 +69,26 @@ class Reference:
                 y = self.norm(self.conv(self.prelu(y, at + "prelu"), at + "conv2", width, 3, stride), at + "bn3")
                 x = y + (x if block else self.norm(self.conv(x, at + "downsample.0", width, 1, 2), at + "downsample.1"))
         return self.norm(self.dense(self.norm(x, "bn2"), "fc", 32) + self.draw("fc.bias", 32, -1, 1), "features")
+
+    def adaface(self, x, excites):
+        """IR-18's widths and strides, with one block more in the first stage only."""
+        x = self.prelu(self.norm(self.conv(x, "input_layer.0", 64, 3), "input_layer.1"), "input_layer.2")
+        for block, (width, stride) in enumerate([(64, 2), (64, 1), (128, 2), (256, 2), (512, 2)]):
+            at, shortcut = f"body.{block}.res_layer.", f"body.{block}.shortcut_layer."
+            y = self.norm(self.conv(self.norm(x, at + "0"), at + "1", width, 3), at + "2")
+            y = self.norm(self.conv(self.prelu(y, at + "3"), at + "4", width, 3, stride), at + "5")
+            if excites:
+                gate = np.maximum(self.conv(y.mean((2, 3), keepdims=True), at + "se_block.fc1", width // 16, 1), 0)
+                y = y / (1 + np.exp(-self.conv(gate, at + "se_block.fc2", width, 1)))
+            if width == x.shape[1]:
+                x = y + x[:, :, ::stride, ::stride]
+            else:
+                x = y + self.norm(self.conv(x, shortcut + "0", width, 1, stride), shortcut + "1")
+        x = self.dense(self.norm(x, "output_layer.0"), "output_layer.3", 32) + self.draw(
+            "output_layer.3.bias", 32, -1, 1
+        )
+        mean, variance = (self.draw(f"output_layer.4.running_{part}", 32, 0.5, 1.3) for part in ("mean", "var"))
+        return (x - mean) / np.sqrt(variance + 1e-5)
 
     def unit(self, x, name, *conv, linear=False, **options):
         x = self.norm(self.conv(x, f"{name}.layers.0", *conv, **options), f"{name}.layers.1")
@@ -108,7 +135,7 @@ def imported(mobile, tmp_path_factory):
     """A folder with w.pt, the run made of it, and that run's export."""
     root = tmp_path_factory.mktemp("imported")
     save_zip({"epoch": 2, "state_dict_backbone": mobile[0], "head": {"weight": np.ones(3, "f")}}, root / "w.pt")
-    assert run_cli("import", f"--weights={root / 'w.pt'}", f"--out={root / 'run'}") == 0
+    assert run_cli("import", "--input=insightface", f"--weights={root / 'w.pt'}", f"--out={root / 'run'}") == 0
     assert run_cli("export", f"--model={root / 'run'}", f"--out={root / 'model.tflite'}") == 0
     return root
 
@@ -130,6 +157,38 @@ def test_backbones_match_the_reference(name, network, variant, save, prefix, tmp
     assert ("scale is not 1" in caplog.text) == (name != "mbf")
 
 
+@pytest.mark.parametrize("excites", [False, True])
+def test_an_adaface_checkpoint_matches_the_reference(excites, tmp_path):
+    state, expected = reference(Reference.adaface, excites)
+    tensors = prefixed("model.", state) | {"head.kernel": np.ones((32, 9), "f")}
+    with mock.patch.dict(sys.modules, {".".join(CALLBACK_MODULE[:n]): LIGHTNING for n in (1, 2, 3)}):
+        path = save_zip(
+            {"state_dict": tensors, "callbacks": {LIGHTNING.ModelCheckpoint: {"best": 1}}}, tmp_path / "w.ckpt"
+        )
+    with pytest.raises(InputError, match="trains with --input=adaface, but forks differ"):
+        tfface.import_weights(weights=path, out=tmp_path / "run")
+    run = tfface.import_weights(weights=path, input="adaface", out=tmp_path / "run")
+    # The reference was given FACES as they are, so to the network they were BGR.
+    assert_matches(tfface.Embedder(run).embed(FACES[..., ::-1]), expected)
+
+    del tensors["model.body.2.shortcut_layer.1.running_var"]
+    with pytest.raises(InputError, match=r"has no body\.2\.shortcut_layer\.1\.running_var"):
+        tfface.import_weights(weights=save_zip(tensors, path), input="adaface", out=tmp_path / "other")
+
+
+def test_a_forks_convention_is_asked_for_and_taken_in(imported, mobile, tmp_path):
+    arguments = {"weights": imported / "w.pt", "out": tmp_path / "run"}
+    with pytest.raises(InputError, match="does not say how it wants its pixels"):
+        tfface.import_weights(**arguments)
+    with pytest.raises(InputError, match=r"only with a mean of 127\.5"):
+        tfface.import_weights(**arguments, input="opencv")
+    model = load_model(tfface.import_weights(**arguments, input="127.5,255/127.5/63.75,bgr").model)
+    fed = ((FACES - 127.5) * [2, 1, 0.5] + 127.5)[..., ::-1]
+    assert_matches(model(fed.astype(np.float32)).numpy(), mobile[1])
+    with pytest.raises(InputError, match="holds another run"):
+        tfface.import_weights(**arguments, input="insightface")
+
+
 def test_the_run_opens_and_exports(imported, mobile):
     run = Run(imported / "run")
     assert (run.settings()["backbone"], run.info().embedding_size, run.data_folders()) == ("mobilefacenet", 32, [])
@@ -146,8 +205,8 @@ def test_fixed_int8_ranges_need_real_faces(imported, capsys):
 def test_a_run_is_never_overwritten(imported, mobile, tmp_path, capsys):
     out, model = f"--out={imported / 'run'}", imported / "run/model.keras"
     written = model.stat().st_mtime_ns
-    assert run_cli("import", f"--weights={imported / 'w.pt'}", out) == 0
-    assert run_cli("import", f"--weights={save_zip(mobile[0], tmp_path / 'other.pt')}", out) == 2
+    assert run_cli("import", "--input=insightface", f"--weights={imported / 'w.pt'}", out) == 0
+    assert run_cli("import", "--input=insightface", f"--weights={save_zip(mobile[0], tmp_path / 'other.pt')}", out) == 2
     assert "holds another run" in capsys.readouterr().err
     assert model.stat().st_mtime_ns == written
 
@@ -183,7 +242,7 @@ def test_other_networks_are_refused(tmp_path):
 )
 def test_a_changed_network_is_refused_and_leaves_no_run(name, tensor, message, mobile, tmp_path, capsys):
     path = save_zip({**mobile[0], name: tensor}, tmp_path / "w.pt")
-    assert run_cli("import", f"--weights={path}", f"--out={tmp_path / 'run'}") == 2
+    assert run_cli("import", "--input=insightface", f"--weights={path}", f"--out={tmp_path / 'run'}") == 2
     error = capsys.readouterr().err
     assert error.startswith(f"tfface: {path}: ")
     assert message in error

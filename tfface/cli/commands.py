@@ -19,7 +19,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "pipeline": Command("run_pipeline", "train both networks, export and evaluate", output.pipeline),
     "align": Command("align_photos", "find the faces in photos, and write aligned crops", output.aligned),
-    "import": Command("import_weights", "turn InsightFace's PyTorch weights into a run", output.imported),
+    "import": Command("import_weights", "turn SFace, an ONNX embedder or PyTorch weights into a run", output.imported),
     "train augmenter": Command("train_augmenter", "learn the styles of unlabeled faces", output.trained),
     "train embedder": Command("train_embedder", "train a face embedder", output.trained),
     "train views": Command("train_views", "train a generator of new views", output.trained),

@@ -45,7 +45,9 @@ def embedded(result: "Embeddings", flags: dict[str, Any]) -> str:
 
 
 def compared(result: "Verdict", _: object) -> str:
-    verdict = "no verdict: no threshold was measured for this model, as it was imported or had too few validation faces"
+    verdict = (
+        "no verdict: no threshold was measured for this model, as it is someone else's or had too few validation faces"
+    )
     if result.same_person is not None:
         verdict = "same person" if result.same_person else "different people"
         verdict += f" (threshold {result.threshold:.4f}, measured for FAR {result.far:g})"

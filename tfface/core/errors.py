@@ -45,9 +45,8 @@ _EXTRA_MODULES = {
         "scipy",
         "sklearn",
     ),
-    "export": ("tensorflow", "keras", "tf2onnx", "onnx", "onnxruntime"),
+    "export": ("tensorflow", "keras", "tf2onnx"),
     "heic": ("pillow_heif",),
-    "onnx": ("onnxruntime",),
     "tensorrt": ("cuda",),
 }
 

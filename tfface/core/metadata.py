@@ -8,11 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from tfface.core.conventions import parse_convention
 from tfface.core.errors import InputError
 from tfface.core.files import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 1 has the same fields, but its readers take any other convention for the second of these.
+_VERSION_1_CONVENTIONS = ("rgb", "insightface")
 METADATA_KEY = "tfface"
+#: The `precision` of someone else's file.
+AS_PUBLISHED = "as published"
 
 _TENSOR_NAMES = {
     "embedder": ("image", "embedding"),
@@ -35,9 +40,8 @@ class ModelInfo:
     #: A view generator's views, in the order of its one-hot input.
     views: list[str] | None = None
     precision: str = "fp32"
-    #: "rgb" is NHWC from 0 to 255. "insightface" is NCHW from -1 to 1.
+    #: "rgb" is NHWC from 0 to 255. Any other is NCHW, and is written as --input takes it.
     convention: str = "rgb"
-    format_version: int = FORMAT_VERSION
 
     @property
     def tensor_names(self) -> tuple[str, ...]:
@@ -50,10 +54,17 @@ class ModelInfo:
 
     def adapt(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """Turns batches in the "rgb" convention into what this file takes."""
-        return inputs if self.convention == "rgb" else [inputs[0].transpose(0, 3, 1, 2) / 127.5 - 1]
+        if self.convention == "rgb":
+            return inputs
+        return [parse_convention(self.convention).apply(inputs[0]).transpose(0, 3, 1, 2)]
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that holds it, so that devices with an earlier tfface still open what they can run."""
+        return 1 if self.convention in _VERSION_1_CONVENTIONS else FORMAT_VERSION
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps({**dataclasses.asdict(self), "format_version": self.format_version})
 
     @classmethod
     def from_json(cls, text: str | bytes | None, source: Path) -> "ModelInfo":
@@ -61,7 +72,7 @@ class ModelInfo:
             raise InputError(f"{source}: has no tfface metadata; make the file with `tfface export`")
         try:
             fields = json.loads(text)
-            check_version(source, fields["format_version"], FORMAT_VERSION)
+            check_version(source, fields.pop("format_version"), FORMAT_VERSION)
             return cls(**fields)
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{source}: its tfface metadata is damaged ({error})") from error

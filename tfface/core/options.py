@@ -18,6 +18,8 @@ BACKBONES: dict[str, tuple[str, dict[str, Any]]] = {
     "mbf": ("tfface.models.mobilefacenet.MobileFaceNet", {"wide": True}),
     **{f"iresnet{depth}": ("tfface.models.iresnet.IResNet", {"depth": depth}) for depth in (18, 34, 50, 100)},
 }
+#: The backbone of a run that holds someone else's graph. It cannot be built by name: only --init gives one.
+IMPORTED = "imported"
 MARGINS = ("cosface", "arcface", "adaface")
 
 
@@ -134,7 +136,7 @@ class EmbedderOptions(Options):
 
     steps: int = option(150_000, "Training steps.", within=_POSITIVE)
     batch_size: int = option(256, "Images a step over all replicas, unlabeled too.", within=(2, 65_536))
-    backbone: str = option("iresnet50", "The network.", choices=BACKBONES)
+    backbone: str = option("iresnet50", "The network.", choices=(*BACKBONES, IMPORTED))
     embedding_size: int = option(512, "Length of an embedding.", within=(2, 4096))
     loss: str = option("cosface", "The kind of margin.", choices=MARGINS)
     scale: float = option(30.0, "The logits' scale s (equation 1).", within=(1, 1000))

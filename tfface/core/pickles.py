@@ -69,6 +69,7 @@ class _Bounded:
 
 
 def _short_text(value: object) -> str:
+    value = value.name if isinstance(value, Call) and value.arguments is None else value
     if not (isinstance(value, str | int) and len(text := str(value)) <= _MAX_NAME):
         raise ValueError("a key or name is not a short text or a whole number")
     return text

@@ -12,7 +12,7 @@ from typing import Any
 from tfface.core.errors import InputError
 from tfface.core.files import atomic, check_version, iterate_lines, write_json, write_text
 from tfface.core.metadata import ModelInfo
-from tfface.core.options import BACKBONES, Options
+from tfface.core.options import BACKBONES, IMPORTED, Options
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +136,8 @@ class Run:
         try:
             with zipfile.ZipFile(self.model) as archive:
                 stored = json.loads(archive.read("config.json"))
+            if stored["class_name"] == "ImportedNet":
+                return IMPORTED
             for name, (path, arguments) in json.loads(json.dumps(BACKBONES)).items():
                 if path.endswith(f".{stored['class_name']}") and stored["config"] | arguments == stored["config"]:
                     return name

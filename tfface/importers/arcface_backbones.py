@@ -6,9 +6,10 @@ import logging
 import keras
 import numpy as np
 
-from tfface.core.errors import InputError, first_few
+from tfface.core.conventions import CENTRED, Convention
+from tfface.core.errors import InputError
 from tfface.core.options import EmbedderOptions
-from tfface.importers.arcface_weights import SUPPORTED, BackboneWeights
+from tfface.importers.arcface_weights import BackboneWeights, Loader
 from tfface.layers import BatchNorm, ConvUnit
 from tfface.models.backbones import build_backbone
 from tfface.models.base import Backbone
@@ -22,33 +23,7 @@ _MOBILE_NAMES = {128: "mbf", 64: "mobilefacenet"}
 _NORM_TENSORS = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
 
 
-class _Loader:
-    """Hands out each tensor once, checked, so that what is left over shows a different network."""
-
-    def __init__(self, weights: BackboneWeights) -> None:
-        self._path = weights.path
-        self.left = dict(weights.tensors)
-
-    def mismatch(self, cause: str) -> InputError:
-        return InputError(f"{self._path}: {cause}. {SUPPORTED}, for 112x112 faces")
-
-    def outputs(self, name: str) -> int:
-        if name not in self.left or not self.left[name].ndim:
-            raise self.mismatch(f"has no {name}")
-        return len(self.left[name])
-
-    def take(self, name: str, *shape: int) -> np.ndarray:
-        self.outputs(name)
-        stored = self.left.pop(name)
-        if stored.shape != shape:
-            raise self.mismatch(f"its {name} has the shape {stored.shape}, not {shape}")
-        if stored.dtype.kind != "f":
-            raise InputError(f"{self._path}: its {name} is {stored.dtype}; quantised weights cannot be imported")
-        values = stored.astype(np.float32, copy=False)
-        if not np.isfinite(values).all() or (name.endswith("running_var") and values.min() < 0):
-            raise InputError(f"{self._path}: its {name} has impossible values; it is damaged, or its training diverged")
-        return values
-
+class _Loader(Loader):
     def norm(self, layer: BatchNorm, name: str) -> None:
         for weight in layer.weights:
             weight.assign(self.take(f"{name}.{_NORM_TENSORS[weight.name]}", *weight.shape))
@@ -135,8 +110,13 @@ _FAMILIES = {
 }
 
 
-def import_backbone(weights: BackboneWeights) -> tuple[str, Backbone]:
+def import_backbone(weights: BackboneWeights, convention: Convention = CENTRED) -> tuple[str, Backbone]:
     """Returns the backbone's name, as --backbone has it, and the model."""
+    # The first kernel can take in another scale and order. Another mean would change its zero border.
+    if convention.mean != CENTRED.mean:
+        raise InputError(
+            f"{weights.path}: imports only with a mean of 127.5. For --input={convention}, import its ONNX"
+        )
     loader, (identify, dense, load) = _Loader(weights), _FAMILIES[weights.family]
     name, size = identify(loader), loader.outputs(dense)
     try:
@@ -145,6 +125,8 @@ def import_backbone(weights: BackboneWeights) -> tuple[str, Backbone]:
         raise InputError(f"{weights.path}: {error}") from error
     model = build_backbone(name, size)
     load(loader, model)
-    if loader.left:
-        raise loader.mismatch(f"has tensors that {name} lacks: {first_few(list(loader.left))}")
+    loader.finish(name)
+    first = model.blocks[0].conv.kernel
+    scaled = first.numpy() * np.divide(CENTRED.scale, convention.scale)[:, None]
+    first.assign(scaled[:, :, ::-1] if convention.bgr else scaled)
     return name, model

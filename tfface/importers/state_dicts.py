@@ -42,6 +42,8 @@ _TENSOR, _PARAMETER = "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_
 _ALLOWED = NUMPY_NAMES | {*_KIND_OF_CLASS, _TENSOR, _PARAMETER, "collections.OrderedDict"}
 # What a checkpoint's optimizer and schedule may hold.
 _ALLOWED |= {"collections.Counter", "torch.Size", "torch.device"}
+# AdaFace trains with Lightning, whose earlier versions file a callback's state under its class.
+_ALLOWED |= {"pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"}
 
 
 class _Storage(NamedTuple):

@@ -8,10 +8,13 @@ from tfface.layers import MarginHead
 from tfface.layers.base import Tensor, unit_vectors
 from tfface.layers.warp import warp
 from tfface.methods.base import MomentumSGD, Objective, RateSchedule, cross_entropy, log_loss
-from tfface.models import Generator, VectorDiscriminator, build_backbone
+from tfface.methods.relative_adam import RelativeAdam
+from tfface.models import Generator, ImportedNet, VectorDiscriminator, build_backbone
 
 DISCRIMINATOR_RATE = 1e-4
 MOMENTUM = 0.9
+#: At the fine-tuning recipe's rate, a step moves an imported weight by this many hundredths of its channel's size.
+IMPORTED_RATE_SHARE = 0.02
 
 
 class EmbedderMethod:
@@ -24,17 +27,29 @@ class EmbedderMethod:
     """
 
     def __init__(
-        self, options: EmbedderOptions, classes: int, has_unlabeled: bool, augmenter: Generator | None = None
+        self,
+        options: EmbedderOptions,
+        classes: int,
+        has_unlabeled: bool,
+        augmenter: Generator | None = None,
+        imported: ImportedNet | None = None,
     ) -> None:
+        """`imported` is the network to fine-tune, where `options` cannot name it."""
         self.options = options
         self.augmenter = augmenter
         self.frozen: tuple[keras.Layer, ...] = () if augmenter is None else (augmenter,)
-        self.backbone = build_backbone(options.backbone, options.embedding_size, options.sync_batch_norm)
+        self.backbone = imported or build_backbone(options.backbone, options.embedding_size, options.sync_batch_norm)
         self.head = MarginHead(0 if options.class_share else classes, options.scale, options.margin, options.loss)
         self.head.build((None, options.embedding_size))
         self.schedule = RateSchedule(options.learning_rate, options.steps, options.rate_drops, options.warmup)
-        self.optimizer = MomentumSGD(self.schedule, momentum=MOMENTUM)
-        self.objectives = {"embedder": Objective((self.backbone, self.head), self.optimizer, options.weight_decay)}
+        self.optimizer = (
+            RelativeAdam(self.schedule, IMPORTED_RATE_SHARE)
+            if imported
+            else MomentumSGD(self.schedule, momentum=MOMENTUM)
+        )
+        # With no batch norm to undo it, decay would shrink the signal at every layer.
+        decay = 0.0 if imported else options.weight_decay
+        self.objectives = {"embedder": Objective((self.backbone, self.head), self.optimizer, decay)}
         if has_unlabeled and options.alignment_weight:
             self.discriminator = VectorDiscriminator(256)
             self.discriminator(ops.zeros((1, options.embedding_size)))

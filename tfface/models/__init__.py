@@ -7,6 +7,7 @@ from tfface.models.augmenter import Generator, StyleEncoder, StyleMLP
 from tfface.models.backbones import build_backbone
 from tfface.models.discriminators import ImageDiscriminator, VectorDiscriminator
 from tfface.models.edge import EdgeNet
+from tfface.models.imported import ImportedNet
 from tfface.models.iresnet import IResNet
 from tfface.models.mobilefacenet import MobileFaceNet
 from tfface.models.views import ViewDiscriminator, ViewGenerator
@@ -16,6 +17,7 @@ __all__ = [
     "Generator",
     "IResNet",
     "ImageDiscriminator",
+    "ImportedNet",
     "MobileFaceNet",
     "StyleEncoder",
     "StyleMLP",

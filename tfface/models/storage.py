@@ -15,10 +15,11 @@ from tfface.core.metadata import ModelInfo
 from tfface.core.options import BACKBONES
 from tfface.models.augmenter import Generator
 from tfface.models.base import own_arguments
+from tfface.models.imported import ImportedNet
 from tfface.models.views import ViewGenerator
 
 _BACKBONES = [pkgutil.resolve_name(path) for path, _ in BACKBONES.values()]
-_MODELS = {cls.__name__: cls for cls in (*_BACKBONES, Generator, ViewGenerator)}
+_MODELS = {cls.__name__: cls for cls in (*_BACKBONES, Generator, ImportedNet, ViewGenerator)}
 
 
 def infer(model: keras.Model, *inputs: object) -> object:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.folders import list_images
+from tfface.core.pretrained import locate_model
 from tfface.core.progress import counted
 from tfface.core.vectors import cosines
 from tfface.runtime.aligner import Aligner
@@ -27,24 +28,28 @@ class Comparison(NamedTuple):
 
 
 class Embedder(Model):
-    """An embedder from a run or an exported file. One instance may be shared between threads."""
+    """An embedder: a pretrained one, a run or a file. One instance may be shared between threads."""
 
     kind = "embedder"
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
         threads: int | None = None,
         *,
+        input: str | None = None,
         align: bool | None = None,
         detector: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores.
+        """Opens "sface" (the default), a run's folder, or a .tflite, .onnx or .engine file. It uses up to 8 cores.
+
+        `input` is how someone else's file wants its pixels: "insightface", "adaface", "opencv", "facenet", or
+        "MEAN,SCALE,ORDER" such as "127.5,128,rgb".
 
         `align` says whether the images are photos, whose main faces are embedded, or aligned crops. Without it, one of
         112x112 or of the model's input size is a crop, and others are judged by the `detector`, as `Aligner` takes it.
         """
-        super().__init__(path, threads)
+        super().__init__(locate_model(path), threads, input=input)
         self._cropper = Cropper(align, detector, threads, [self.info.input_size])
 
     @property

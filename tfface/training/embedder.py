@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfface.core.images import read_face
+from tfface.core.images import as_face, read_face
 from tfface.core.metadata import ModelInfo
-from tfface.core.options import FACE_SIZE
+from tfface.core.options import FACE_SIZE, IMPORTED
 from tfface.core.progress import progress_bar
 from tfface.core.vectors import normalise
 from tfface.data.protocols.pairs import Pairs
@@ -29,6 +29,14 @@ INFERENCE_BATCH = 64
 FACES_A_CLASS_MEAN = 8
 # Past this many faces in all, each person gets fewer, down to one.
 _FACES_FOR_MEANS = 100_000
+
+
+def _forward(devices: Devices, backbone: keras.Model) -> Callable[..., Any]:
+    """Takes faces of FACE_SIZE, which an imported network's own size need not be."""
+    forward, side = devices.forward(backbone), backbone.input_shapes["image"][0]
+    if side == FACE_SIZE:
+        return forward
+    return lambda faces: forward(np.array([as_face(face.astype(np.uint8), side) for face in faces], np.float32))
 
 
 def _embed(forward: Callable[..., Any], faces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -80,8 +88,9 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         augmenter = load_model(job.augmenter.model) if job.augmenter and not cached else None
         # After the augmenter, so that every row of an ablation starts from the same backbone.
         keras.utils.set_random_seed(job.loop.seed)
-        method = EmbedderMethod(options, len(job.labeled.people), bool(job.unlabeled), augmenter)
-    forward, shape = devices.forward(method.backbone), (len(job.labeled.people), options.embedding_size)
+        imported = load_model(job.init.model) if job.init and options.backbone == IMPORTED else None
+        method = EmbedderMethod(options, len(job.labeled.people), bool(job.unlabeled), augmenter, imported)
+    forward, shape = _forward(devices, method.backbone), (len(job.labeled.people), options.embedding_size)
 
     def first_centres() -> np.ndarray:
         if job.init:
@@ -106,7 +115,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         info = save_model(model, job.run.model)
         if pairs is None:
             return info
-        return _with_threshold(info, _embed_pairs(devices.forward(model), pairs), pairs, options.far)
+        return _with_threshold(info, _embed_pairs(_forward(devices, model), pairs), pairs, options.far)
 
     unreadable = tuple(faces.unreadable for faces in (job.labeled, job.unlabeled) if faces)
     centres = Table("centres", "embedder", shape, first_centres) if options.class_share else None

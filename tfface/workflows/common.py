@@ -1,20 +1,24 @@
 """What several workflows open or check."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tfface.core.errors import InputError
+from tfface.core.pretrained import names_pretrained
 from tfface.core.quiet import silenced
 from tfface.runtime.model import Model
 
 ModelT = TypeVar("ModelT", bound=Model)
 
 
-def open_model(cls: type[ModelT], path: Path, threads: int = 0, **options: Any) -> ModelT:
-    # LiteRT announces its delegate from C++.
-    with silenced():
-        return cls(path, threads or None, **options)
+def open_model(cls: type[ModelT], path: Path | None, threads: int = 0, **options: Any) -> ModelT:
+    # LiteRT announces its delegate from C++. onnxruntime is quiet, and a download or a warning should be seen.
+    is_quiet = path is None or names_pretrained(path) or path.suffix.lower() == ".onnx"
+    with contextlib.nullcontext() if is_quiet else silenced():
+        opener: Any = cls  # only an embedder has a default
+        return opener(path, threads or None, **options)
 
 
 def check_output(path: Path, *suffixes: str) -> None:

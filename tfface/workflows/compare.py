@@ -19,14 +19,22 @@ class Verdict:
 
 @workflow()
 def compare_faces(
-    first: Path, second: Path, *, model: Path, threads: int = 0, align: bool | None = None, detector: Path | None = None
+    first: Path,
+    second: Path,
+    *,
+    model: Path | None = None,
+    input: str | None = None,
+    threads: int = 0,
+    align: bool | None = None,
+    detector: Path | None = None,
 ) -> Verdict:
     """Gives the cosine of two faces, and a verdict if the model has a measured threshold.
 
     Args:
         first: An image file.
         second: Another.
-        model: A run's folder, or a .tflite, .onnx or .engine file.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         threads: Threads to infer with. 0 is one a core, up to 8.
         align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
@@ -35,7 +43,7 @@ def compare_faces(
         The `cosine` and `same_person`, with the model's `threshold` and the `far` that it was measured for.
 
     Example:
-        >>> tfface.compare_faces("a.jpg", "b.jpg", model="embedder.tflite").same_person
+        >>> tfface.compare_faces("a.jpg", "b.jpg", model="sface").same_person
     """
-    embedder = open_model(Embedder, model, threads, align=align, detector=detector)
+    embedder = open_model(Embedder, model, threads, input=input, align=align, detector=detector)
     return Verdict(*embedder.compare(first, second), embedder.info.threshold, embedder.info.far)

@@ -12,7 +12,8 @@ from tfface.workflows.interface import workflow
 @workflow()
 def embed_images(
     *,
-    model: Path,
+    model: Path | None = None,
+    input: str | None = None,
     images: Path,
     out: Path,
     mirror: bool = False,
@@ -23,7 +24,8 @@ def embed_images(
     """Embeds every face under a folder, into `paths` and `embeddings` (float32, not normalised).
 
     Args:
-        model: A run's folder, or a .tflite, .onnx or .engine file.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         images: A folder of photos or aligned faces, at any depth.
         out: The .npz file to write.
         mirror: Add the embedding of each face's mirror image, as `evaluate` does.
@@ -39,6 +41,8 @@ def embed_images(
     """
     check_folder(images)
     check_output(out, ".npz")
-    result = open_model(Embedder, model, threads, align=align, detector=detector).embed_folder(images, mirror=mirror)
+    result = open_model(Embedder, model, threads, input=input, align=align, detector=detector).embed_folder(
+        images, mirror=mirror
+    )
     result.save(out)
     return result

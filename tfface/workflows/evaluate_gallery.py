@@ -31,7 +31,8 @@ class GalleryResult(Identification):
 @workflow()
 def evaluate_gallery(
     *,
-    model: Path,
+    model: Path | None = None,
+    input: str | None = None,
     gallery: Path,
     probes: Path,
     out: Path | None = None,
@@ -47,7 +48,8 @@ def evaluate_gallery(
     left out.
 
     Args:
-        model: A run's folder, or a .tflite, .onnx or .engine file.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         gallery: The faces to enroll.
         probes: The faces to identify.
         out: A folder for metrics.json and plots.
@@ -68,7 +70,7 @@ def evaluate_gallery(
         if out:
             check_outside(out, folder)
     scores = ScoresFolder(out, "gallery")
-    embedder = open_model(Embedder, model, threads, align=align, detector=detector)
+    embedder = open_model(Embedder, model, threads, input=input, align=align, detector=detector)
     known, seen, copies = read_gallery(gallery, probes)
     enrolled, labels = embedder.embed(counted(known.paths, "gallery", "face"), mirror=mirror), known.labels
     if enroll == "mean":

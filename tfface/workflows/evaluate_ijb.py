@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
+from tfface.core.pretrained import locate_model
 from tfface.data.protocols.ijb import find_protocol, read_ijb
 from tfface.data.protocols.ijbs import find_crops, read_ijbs
 from tfface.evaluation.ijb import IjbResult, pool_ijb, score_ijb, score_ijbs
@@ -25,9 +26,11 @@ from tfface.workflows.scores_folder import ScoresFolder
 log = logging.getLogger(__name__)
 
 
-def _embed(model: Path, crops: Crops, out: Path | None, threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _embed(
+    model: Path, input: str | None, crops: Crops, out: Path | None, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The embeddings, and each face's row in them."""
-    embedder = open_model(Embedder, model, threads, align=False)
+    embedder = open_model(Embedder, model, threads, input=input, align=False)
     if not out:
         log.warning("Without --out, the %s embeddings will not be kept", f"{len(crops.names):,}")
     return embed_crops(embedder, model, crops, out and out / "embeddings.npz"), np.arange(len(crops.names))
@@ -65,7 +68,7 @@ def _score_stored(path: Path, root: Path) -> IjbResult:
 
 
 def _score_model(
-    model: Path, root: Path, images: Path | None, out: Path | None, threads: int, checker: Cropper
+    model: Path, input: str | None, root: Path, images: Path | None, out: Path | None, threads: int, checker: Cropper
 ) -> IjbResult:
     check_model_path(model)  # before the seconds that the lists take
     name, lists = find_protocol(root)
@@ -74,10 +77,10 @@ def _score_model(
         surveillance = read_ijbs(lists, names, folder)
         require_crops(checker, [os.path.join(folder, face) for face in surveillance.faces])
         crops = Crops(folder, surveillance.faces, None, mirror=False)
-        return score_ijbs(surveillance, *_embed(model, crops, out, threads))
+        return score_ijbs(surveillance, *_embed(model, input, crops, out, threads))
     protocol = read_ijb(name, lists)
     crops = Crops(images or lists.absolute().parent / "loose_crop", protocol.faces, protocol.landmarks, mirror=True)
-    return score_ijb(protocol, pool_ijb(protocol, *_embed(model, crops, out, threads)))
+    return score_ijb(protocol, pool_ijb(protocol, *_embed(model, input, crops, out, threads)))
 
 
 def _draw(result: IjbResult, folder: Path) -> None:
@@ -92,6 +95,7 @@ def evaluate_ijb(
     *,
     root: Path,
     model: Path | None = None,
+    input: str | None = None,
     embeddings: Path | None = None,
     images: Path | None = None,
     out: Path | None = None,
@@ -103,7 +107,8 @@ def evaluate_ijb(
 
     Args:
         root: The set's folder.
-        model: A run's folder, or a .tflite, .onnx or .engine file.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         embeddings: An .npz of embeddings to score, in place of a model, such as the one that `out` kept.
         images: With a model, the folder of the crops, if it is not under `root`.
         out: A folder for metrics.json, plots and embeddings.npz. The same command resumes from it.
@@ -117,13 +122,15 @@ def evaluate_ijb(
     Example:
         >>> tfface.evaluate_ijb(model="embedder.tflite", root="ijb/IJBC", out="ijb_scores").scores.tar(1e-4)
     """
-    source = model or embeddings
-    if not source or (model and embeddings):
+    if embeddings and (model or input):
         raise InputError("give either --model or --embeddings")
     if images and embeddings:
         raise InputError("--images goes with --model, not with --embeddings")
     folder = ScoresFolder(out, "ijb")
     checker = crop_checker(align, detector)
-    result = _score_model(source, root, images, out, threads, checker) if model else _score_stored(source, root)
+    if embeddings:
+        result = _score_stored(embeddings, root)
+    else:
+        result = _score_model(locate_model(model), input, root, images, out, threads, checker)
     folder.save(result.metrics, lambda drafts: _draw(result, drafts))
     return result

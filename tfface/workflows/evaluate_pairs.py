@@ -40,6 +40,7 @@ def evaluate_pairs(
     *,
     pairs: Path,
     model: Path | None = None,
+    input: str | None = None,
     images: Path | None = None,
     embeddings: Path | None = None,
     out: Path | None = None,
@@ -52,7 +53,8 @@ def evaluate_pairs(
 
     Args:
         pairs: LFW's or CPLFW's list, a .bin, CFP's Split/FF or Split/FP folder, or a CSV.
-        model: A run's folder, or a .tflite, .onnx or .engine file.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         images: The folder of the faces that `pairs` names. A .bin holds its own.
         embeddings: An .npz of embeddings to score, in place of a model.
         out: A folder for metrics.json and roc.png.
@@ -67,7 +69,7 @@ def evaluate_pairs(
     Example:
         >>> tfface.evaluate_pairs(model="embedder.tflite", pairs="pairs.csv").accuracy
     """
-    if bool(model) == bool(embeddings):
+    if embeddings and (model or input):
         raise InputError("give either --model or --embeddings")
     if embeddings and (images or align or detector):
         raise InputError("--images, --align and --detector go with --model, not with --embeddings")
@@ -77,8 +79,7 @@ def evaluate_pairs(
         protocol = read_pairs(pairs, stored.paths, embeddings)
         row_of: dict[Source, int] = {path: row for row, path in enumerate(stored.paths)}
         return score_pairs(stored.embeddings[[row_of[path] for path in protocol.images]], protocol, folder)
-    assert model
     protocol = load_pairs(pairs, images)
-    embedder = open_model(Embedder, model, threads, align=False)
+    embedder = open_model(Embedder, model, threads, input=input, align=False)
     cropper = Cropper(align, detector, threads or None, [embedder.info.input_size])
     return score_pairs(embed_pairs(embedder, cropped_pairs(cropper, protocol), mirror), protocol, folder)

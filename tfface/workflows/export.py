@@ -5,12 +5,12 @@ from typing import Any
 
 from tfface.core.errors import InputError
 from tfface.core.quiet import start_tensorflow
-from tfface.core.runs import Run
 from tfface.export.checks import Export, ExportError
 from tfface.export.options import ExportOptions
 from tfface.export.samples import gather_samples
 from tfface.runtime.engines import FORMAT_OF_SUFFIX
 from tfface.workflows.common import check_output
+from tfface.workflows.import_weights import open_run
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.photos import crop_checker, require_cropped_set
@@ -29,12 +29,12 @@ def export_model(
     """Writes a trained model as one file, and keeps it only if it agrees with the Keras model.
 
     Args:
-        model: A finished run's folder.
+        model: A finished run's folder, or sface.
         out: The file to write: .tflite, .onnx or .engine.
         calibration: Faces to calibrate and check on, in place of the run's own.
         align: --noalign takes `calibration` for aligned crops, whatever their size. By default, photos are refused.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
-        **options: `format`, `precision`, `full_integer`, `insightface` and `max_batch`, as in `tfface export --help`.
+        **options: `format`, `precision`, `full_integer`, `input` and `max_batch`, as in `tfface export --help`.
 
     Returns:
         The file's `path` and `info`, and each checked image's cosine or PSNR in `agreement.scores`.
@@ -43,10 +43,11 @@ def export_model(
         >>> tfface.export_model(model="runs/mine/embedder", precision="int8", out="small.tflite").agreement.scores.min()
     """
     options.setdefault("format", FORMAT_OF_SUFFIX.get(out.suffix.lower(), "tflite"))
-    run, chosen = Run(model), ExportOptions(**options)
+    chosen = ExportOptions(**options)
+    run = open_run(model)
     kind = run.info().kind
-    if chosen.insightface and kind != "embedder":
-        raise InputError(f"{run.path}: --insightface is for embedders, not for this {kind}")
+    if chosen.convention != "rgb" and kind != "embedder":
+        raise InputError(f"{run.path}: --input or --insightface is for embedders, not for this {kind}")
     check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == chosen.format))
     chosen.require_libraries()
     checker = crop_checker(align, detector, run.info().input_size)

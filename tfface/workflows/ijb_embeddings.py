@@ -13,6 +13,7 @@ import numpy as np
 from tfface.core.errors import InputError, first_few
 from tfface.core.folders import check_folder
 from tfface.core.images import read_photo
+from tfface.core.metadata import AS_PUBLISHED
 from tfface.core.progress import progress_bar
 from tfface.core.threads import default_threads, ending, in_threads
 from tfface.runtime.alignment import align_face
@@ -57,7 +58,7 @@ class Crops:
 
 def _model_digest(embedder: Embedder, path: Path) -> str:
     """All exports of a run share a `model_id`, but an int8 one gives other embeddings."""
-    if path.is_dir():
+    if path.is_dir() or embedder.info.precision == AS_PUBLISHED:
         return embedder.info.model_id
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

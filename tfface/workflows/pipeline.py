@@ -22,6 +22,7 @@ from tfface.training.jobs import AugmenterJob
 from tfface.workflows import planning
 from tfface.workflows.align import align_folder
 from tfface.workflows.delivery import Delivery, PipelineResult
+from tfface.workflows.import_weights import open_run
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.photos import cropped_pairs
@@ -81,7 +82,7 @@ def run_pipeline(
         labeled: A folder with one folder of faces a person, a CSV list, or a .rec.
         unlabeled: Faces from where the model will serve, in the same forms.
         augmenter: A finished run of `train augmenter`.
-        init: A finished or imported run to fine-tune. The recipe is then `finetune`.
+        init: A finished or imported run, or sface, to fine-tune. The recipe is then `finetune`.
         pairs: Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.
         images: The folder of the faces that `pairs` names.
         align: The images are photos to align first, or with --noalign aligned crops. By default, photos are refused.
@@ -104,6 +105,7 @@ def run_pipeline(
     require_extra("train", "The pipeline")
     planning.check_sources(out, *labeled, *unlabeled)
     delivery, own_augmenter = Delivery(out, "" if labeled else _SYNTHETIC, faces), Run(out / "augmenter")
+    init = init and open_run(init).path
     default = default_recipe(init) if labeled else "demo"
     recipe = Recipe(EmbedderOptions, config, options, delivery.run, default=default)
     first_recipe = Recipe(AugmenterOptions, config, options, own_augmenter, default=default, prefix="augmenter_")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfface.core.errors import InputError, require_extra
-from tfface.core.options import EmbedderOptions, LoopOptions
+from tfface.core.options import IMPORTED, EmbedderOptions, LoopOptions
 from tfface.core.quiet import start_tensorflow
 from tfface.core.runs import Run
 from tfface.data.protocols.pairs import Pairs, load_pairs
@@ -58,6 +58,8 @@ def embedder_options(recipe: Recipe, init: Path | None, given: Mapping[str, Any]
     """With `init`, the network is that run's, whatever the recipe says."""
     options = recipe.read(EmbedderOptions)
     if not init:
+        if options.backbone == IMPORTED:
+            raise InputError(f"--backbone={IMPORTED} needs --init, with the run that `tfface import` made")
         return options
     network: dict[str, Any] = dict(
         zip(NETWORK_SHAPE, (Run(init).backbone(), Run(init).info().embedding_size), strict=True)

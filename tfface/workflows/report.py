@@ -7,8 +7,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from tfface.core.conventions import UnknownConventionError
 from tfface.core.errors import InputError, require_extra
 from tfface.core.metadata import ModelInfo
+from tfface.core.pretrained import DEFAULT_MODEL, locate_model
 from tfface.core.quiet import silenced
 from tfface.core.runs import Run
 from tfface.data.protocols.groups import read_groups
@@ -41,17 +43,25 @@ def _run_beside(model: Path, info: ModelInfo) -> Run | None:
     return None
 
 
-def _subjects(models: Sequence[Path], run_folders: Sequence[Path]) -> list[Subject]:
+def _subjects(models: Sequence[Path], input: str, run_folders: Sequence[Path]) -> list[Subject]:
     """Checks every model before any is scored, and pairs files with runs by the digest of their weights."""
     runs = {Run(folder).info().model_id: Run(folder) for folder in run_folders}
     subjects, unused = [], dict(runs)
-    for name, model in zip(short_names(models), models, strict=True):
+    files, inputs = [*map(locate_model, models)] or [locate_model(None)], input.split("+") if input else []
+    for name, model in zip(short_names(models or [Path(DEFAULT_MODEL)]), files, strict=True):
         with silenced():
-            info = read_info(model)
+            try:
+                info, own_input = read_info(model), None
+            except UnknownConventionError:
+                if not inputs:
+                    raise
+                info = read_info(model, own_input := inputs.pop(0))
         info.expect("embedder", model)
         unused.pop(info.model_id, None)
         run = Run(model) if model.is_dir() else runs.get(info.model_id) or _run_beside(model, info)
-        subjects.append(Subject(name, model, run))
+        subjects.append(Subject(name, model, run, input=own_input))
+    if inputs:
+        raise InputError(f"no --model needs --input={inputs[0]}")
     if unused:
         raise InputError(f"{next(iter(unused.values())).path}: no --model was exported from this --run")
     return subjects
@@ -96,9 +106,10 @@ def _augmenter_run(folder: Path) -> Run:
 @workflow()
 def write_report(
     *,
-    model: Paths,
     pairs: Paths,
     out: Path,
+    model: Paths = (),
+    input: str = "",
     images: Paths = (),
     run: Paths = (),
     unlabeled: Paths = (),
@@ -117,7 +128,8 @@ def write_report(
     Each model after the first is compared with the first.
 
     Args:
-        model: A run's folder, or a .tflite, .onnx or .engine file.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How other people's files want their pixels: one for each that needs it, as in insightface+adaface.
         pairs: The pairs, in any form that `evaluate pairs` reads.
         out: The .html file to write.
         images: The folder of the faces that `pairs` names. Each is a test set.
@@ -146,11 +158,11 @@ def write_report(
             raise InputError(f"--{name} may be given up to {MOST_COMPARED} times")
     require_extra("train", "The report")
     check_output(out, ".html", ".htm")
-    subjects, benchmarks = _subjects(model, run), _benchmarks(pairs, images, groups)
+    subjects, benchmarks = _subjects(model, input, run), _benchmarks(pairs, images, groups)
     augmenter_run = _augmenter_run(augmenter) if augmenter else None
     footage = load_unlabeled(unlabeled) if unlabeled else None
     with silenced():
-        sides = [read_info(subject.model).input_size for subject in subjects]
+        sides = [read_info(subject.model, subject.input).input_size for subject in subjects]
     cropper = Cropper(align, detector, threads or None, sides)
     require_cropped_set(Cropper(None, detector, threads or None, sides) if align else cropper, footage)
     benchmarks = [dataclasses.replace(test, pairs=cropped_pairs(cropper, test.pairs)) for test in benchmarks]

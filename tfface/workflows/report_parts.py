@@ -32,6 +32,7 @@ class Subject:
     run: Run | None
     #: Of the first benchmark's faces, if they are already in hand.
     embeddings: np.ndarray | None = None
+    input: str | None = None
 
 
 def _sample(count: int, place: int = 0, places: int = 1) -> np.ndarray:
@@ -48,7 +49,8 @@ class Scorer:
         self._benchmarks, self._mirror = benchmarks, mirror
 
     def measure(self, subject: Subject, threads: int = 0) -> Entry:
-        embedder, cards, samples = open_model(Embedder, subject.model, threads, align=False), [], []
+        embedder = open_model(Embedder, subject.model, threads, input=subject.input, align=False)
+        cards, samples = [], []
         for place, benchmark in enumerate(self._benchmarks):
             embeddings = None if place else subject.embeddings
             if embeddings is None:

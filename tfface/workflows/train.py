@@ -11,6 +11,7 @@ from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.data.sources.views import load_views
 from tfface.training.jobs import AugmenterJob, Job, ViewJob
 from tfface.workflows import planning
+from tfface.workflows.import_weights import open_run
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.photos import crop_checker
@@ -84,7 +85,7 @@ def train_embedder(
         out: The run's folder. The same command resumes it.
         unlabeled: Faces from where the model will serve, in the same forms.
         augmenter: A finished run of `train augmenter`.
-        init: A finished or imported run to fine-tune. The recipe is then `finetune`.
+        init: A finished or imported run, or sface, to fine-tune. The recipe is then `finetune`.
         pairs: Pairs to validate on, as `evaluate pairs` takes them. Without them, people are set aside.
         images: The folder of the faces that `pairs` names.
         align: --noalign takes the images for aligned crops, whatever their size. By default, photos are refused.
@@ -99,6 +100,7 @@ def train_embedder(
     Example:
         >>> tfface.train_embedder(labeled="people", unlabeled="unlabeled", steps=2000, out="runs/embedder").info()
     """
+    init = init and open_run(init).path
     recipe = Recipe(EmbedderOptions, config, options, run := Run(out), default=default_recipe(init))
     chosen = planning.embedder_options(recipe, init, options)
     planning.check_sources(out, *labeled, *unlabeled)

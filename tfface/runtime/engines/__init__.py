@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tfface.core.errors import InputError, require_extra
+from tfface.core.conventions import parse_input
+from tfface.core.errors import InputError, first_few, require_extra
 from tfface.core.metadata import ModelInfo
 from tfface.core.runs import Run
 from tfface.runtime.engines.base import Engine
@@ -15,6 +16,8 @@ def check_model_path(path: Path) -> None:
     if not path.exists():
         raise InputError(f"{path}: no such model")
     if path.is_dir():
+        if not Run(path).is_started and (files := sorted(file.name for file in path.glob("*.onnx"))):
+            raise InputError(f"{path}: is not a tfface run; give the embedder among its files: {first_few(files, 6)}")
         Run(path).info()
     elif path.suffix.lower() not in FORMAT_OF_SUFFIX:
         raise InputError(f"{path}: a model is a run's folder, or a file ending in {', '.join(FORMAT_OF_SUFFIX)}")
@@ -22,19 +25,16 @@ def check_model_path(path: Path) -> None:
         raise InputError(f"{path}: is empty")
 
 
-def open_engine(path: Path, threads: int) -> Engine:
-    """Opens a run's folder or an exported file."""
-    check_model_path(path)
+def _open(path: Path, threads: int, input: str | None) -> Engine:
     match None if path.is_dir() else FORMAT_OF_SUFFIX[path.suffix.lower()]:
         case "tflite":
             from tfface.runtime.engines.litert import LiteRTEngine
 
-            return LiteRTEngine(path, threads)
+            return LiteRTEngine(path, threads, input)
         case "onnx":
-            require_extra("onnx", "Running an ONNX file")
             from tfface.runtime.engines.onnx import OnnxEngine
 
-            return OnnxEngine(path, threads)
+            return OnnxEngine(path, threads, input)
         case "tensorrt":
             from tfface.runtime.engines.tensorrt import TensorRTEngine
 
@@ -46,5 +46,16 @@ def open_engine(path: Path, threads: int) -> Engine:
             return KerasEngine(Run(path), threads)
 
 
-def read_info(path: Path) -> ModelInfo:
-    return Run(path).info() if path.is_dir() else open_engine(path, 1).info
+def open_engine(path: Path, threads: int, input: str | None = None) -> Engine:
+    """Opens a run's folder, an exported file, or someone else's embedder with `input` as its preprocessing."""
+    check_model_path(path)
+    parse_input(input)
+    engine = _open(path, threads, input)
+    if input and not engine.foreign:
+        raise InputError(f"{path}: records its own preprocessing; leave out --input")
+    return engine
+
+
+def read_info(path: Path, input: str | None = None) -> ModelInfo:
+    check_model_path(path)
+    return Run(path).info() if path.is_dir() else _open(path, 1, input).info

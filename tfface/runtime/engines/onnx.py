@@ -1,5 +1,6 @@
 """Runs .onnx files in onnxruntime, on the CPU."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,15 +10,34 @@ import onnxruntime
 
 from tfface.core.errors import InputError
 from tfface.core.metadata import METADATA_KEY, ModelInfo
+from tfface.core.pretrained import find_by_hash
+from tfface.runtime.engines import onnx_file
 from tfface.runtime.engines.base import Engine
+from tfface.runtime.engines.foreign import ForeignModel, check_input_range, quantise
+
+_INPUT_TYPES = {
+    "float": "f4",
+    "float16": "f2",
+    "double": "f8",
+    "uint8": "u1",
+    "int8": "i1",
+    "int32": "i4",
+    "int64": "i8",
+}
 
 
-def open_session(content: bytes, threads: int = 0) -> onnxruntime.InferenceSession:
+def open_session(
+    content: bytes, threads: int = 0, *, fold_weights: bool = False, optimise: bool = True
+) -> onnxruntime.InferenceSession:
+    """`fold_weights` dequantises stored weights once. Otherwise they stay quantised, for int8 kernels."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     # Spinning workers would take the core that decodes the next images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.disable_quant_qdq", str(int(fold_weights)))
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
@@ -26,19 +46,63 @@ def run_session(session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarr
 
 
 class OnnxEngine(Engine):
+    """A few images share all threads, for latency. For many, each worker computes alone, in a second session."""
+
     chunk = 4
 
-    def __init__(self, path: Path, threads: int) -> None:
-        content = path.read_bytes()
-        try:
-            self._session = open_session(content, threads)
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise InputError(f"{path}: is damaged, or not an ONNX model ({error})") from error
-        self.info = ModelInfo.from_json(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
+    def __init__(self, path: Path, threads: int, input: str | None = None) -> None:
         # Sessions are thread-safe, but each caller computes too, which would exceed `threads`.
         self._lock = threading.Lock()
+        self.workers = threads
+        model, sha256 = onnx_file.read_onnx(path)
+        if metadata := next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None):
+            self._start(model, path, threads, fold_weights=False)
+            self.info = ModelInfo.from_json(metadata, path)
+            return
+
+        onnx_file.drop_weight_inputs(model)
+        image, is_known = onnx_file.image_input(model, path), find_by_hash(sha256) is not None
+        if not is_known:
+            onnx_file.check_sizes(model, image, path)
+        try:
+            normalises = not is_known and onnx_file.normalises_itself(model)
+            onnx_file.restore_length(model)
+            onnx_file.speed_up_prelus(model)
+        except (IndexError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: is damaged: an operator lacks a part ({error})") from error
+        self._start(model, path, threads, fold_weights=all(n.op_type != "QuantizeLinear" for n in model.graph.node))
+        kind = self._session.get_inputs()[0].type.removeprefix("tensor(").removesuffix(")")
+        if kind not in _INPUT_TYPES:
+            raise InputError(f"{path}: is not a face embedder: its input is of the type {kind}")
+        self.input_type = np.dtype(_INPUT_TYPES[kind])
+        self.foreign = ForeignModel(
+            path, sha256, image, functools.partial(self._call, self._session), input, normalises
+        )
+        check_input_range(self.foreign.convention, path, self.input_type)
+        self.info, self.chunk = self.foreign.info, image.shape[0] * max(1, self.chunk // image.shape[0])
+
+    def _start(self, model: onnx_file.messages.ModelProto, path: Path, threads: int, fold_weights: bool) -> None:
+        try:
+            open_ = functools.partial(open_session, model.SerializeToString(), fold_weights=fold_weights)
+            self._session = shared = open_(threads)
+            self._solo = functools.cache(lambda: open_(1)) if threads > 1 else lambda: shared
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            raise InputError(f"{path}: is damaged, or onnxruntime cannot run it ({str(error)[:300]})") from error
+
+    def _call(self, session: onnxruntime.InferenceSession, batch: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = run_session(session, [quantise(batch, self.input_type)])
+        return {spec.name: np.asarray(values) for spec, values in zip(session.get_outputs(), outputs, strict=True)}
+
+    def _run(self, session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        if self.foreign:
+            return self.foreign.run(functools.partial(self._call, session), inputs[0])
+        return run_session(session, self.info.adapt(inputs))[0]
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        adapted = self.info.adapt(inputs)
         with self._lock:
-            return run_session(self._session, adapted)[0]
+            return self._run(self._session, inputs)
+
+    def run_in_worker(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        with self._lock:
+            session = self._solo()
+        return self._run(session, inputs)

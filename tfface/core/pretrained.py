@@ -1,0 +1,53 @@
+"""The published embedders that tfface knows by name, and by hash under any other name."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfface.core.downloads import PublishedFile, fetch
+from tfface.core.runs import Run
+
+DEFAULT_MODEL = "sface"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    file: PublishedFile
+    #: As --input takes it.
+    input: str
+    licence: str
+    #: From tools/measure_threshold.py; docs/models.md says on what.
+    threshold: float | None = None
+    far: float | None = None
+
+
+PRETRAINED = {
+    "sface": Pretrained(
+        PublishedFile(
+            "opencv/face_recognition_sface",
+            "face_recognition_sface_2021dec_int8bq.onnx",
+            "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
+            10_667_852,
+        ),
+        input="opencv",
+        licence="Apache-2.0",
+        threshold=0.3593,
+        far=1e-3,
+    ),
+}
+
+
+def find_by_hash(sha256: str) -> Pretrained | None:
+    return next((model for model in PRETRAINED.values() if model.file.sha256 == sha256), None)
+
+
+def names_pretrained(model: str | os.PathLike[str] | None) -> bool:
+    """None is the default model. A run that has a pretrained model's name is the user's, and comes first."""
+    return model is None or (os.fspath(model) in PRETRAINED and not Run(Path(model)).is_started)
+
+
+def locate_model(model: str | os.PathLike[str] | None, flag: str = "--model", *, runs_first: bool = True) -> Path:
+    """A pretrained model's file, which is downloaded once; or any other model's path as it is."""
+    name = DEFAULT_MODEL if model is None else os.fspath(model)
+    is_pretrained = names_pretrained(model) if runs_first else name in PRETRAINED
+    return fetch(PRETRAINED[name].file, f"{flag}=FILE") if is_pretrained else Path(name)
