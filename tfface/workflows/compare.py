@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfface.core.images import read_size
 from tfface.runtime.embedder import Embedder
 from tfface.workflows.common import open_model
 from tfface.workflows.interface import workflow
@@ -45,5 +46,7 @@ def compare_faces(
     Example:
         >>> tfface.compare_faces("a.jpg", "b.jpg", model="sface").same_person
     """
+    for path in (first, second):
+        read_size(path)  # a mistyped name should cost no download, nor TensorFlow's start
     embedder = open_model(Embedder, model, threads, input=input, align=align, detector=detector)
     return Verdict(*embedder.compare(first, second), embedder.info.threshold, embedder.info.far)
