@@ -72,6 +72,7 @@ def test_a_bin_that_is_sorted_by_verdict_has_both_kinds_in_every_fold(tmp_path):
     [
         ("A_1.jpg 1\nA_2.jpg 1\nB_1.jpg 0", "line 3: starts a pair"),
         ("A_1.jpg 1\nB_1.jpg 0\nA_2.jpg 0\nB_2.jpg 0", "line 2: ends a pair"),
+        ("A_2.jpg 1\nB_1.jpg 1\nA_1.jpg 0\nB_1.jpg 0", "from line 1 on, the names contradict"),
         ("A_1.jpg 1\nA_2.jpg", "line 2: expected an image such as"),
     ],
 )

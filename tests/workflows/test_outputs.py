@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import tfface
-from support import run_cli
+from support import run_cli, store_as_version_1
 from tfface.core.outputs import RECORD, Outputs
+from tfface.workflows.delivery import Delivery
 
 
 @pytest.mark.parametrize("name", ["embedder.tflite", "report.html", "evaluation/metrics.json", "evaluation/roc.png"])
@@ -23,12 +24,25 @@ def test_the_pipeline_leaves_the_users_files_alone(name, after_a_run, trained, p
     assert (out / "augmenter").exists() == after_a_run
 
 
-def test_the_pipelines_report_holds_faces_only_if_asked_and_replaces_an_early_one(trained, pipeline_flags, tmp_path):
+def test_the_pipelines_report_holds_faces_only_if_asked(trained, pipeline_flags, tmp_path):
     assert "data:image/jpeg" not in (trained / "report.html").read_text(encoding="utf-8")
-    out = shutil.copytree(trained, tmp_path / "out", ignore=shutil.ignore_patterns(RECORD))
+    out = shutil.copytree(trained, tmp_path / "out")
     assert run_cli("pipeline", *pipeline_flags, "--faces", f"--out={out}") == 0
     assert "data:image/jpeg" in (out / "report.html").read_text(encoding="utf-8")
     assert not list(out.glob("**/.draft*"))
+
+
+def test_the_pipeline_knows_its_files_by_content_only_in_a_folder_of_an_early_release(drawn, trained, tmp_path):
+    out = shutil.copytree(trained, tmp_path / "out", ignore=shutil.ignore_patterns(RECORD))
+    with pytest.raises(tfface.InputError, match=r"report\.html: would be replaced"):
+        Delivery(out, "", faces=False)
+    store_as_version_1(out / "embedder", drawn / "labeled", holdout=0.25)
+    Delivery(out, "", faces=False)
+    first, second, *_, other = sorted(drawn.glob("labeled/*/*"))
+    (tmp_path / "pairs.csv").write_text(f"{first},{second},1\n{first},{other},0")
+    tfface.evaluate_pairs(model=out / "embedder.tflite", pairs=tmp_path / "pairs.csv", out=out / "evaluation")
+    with pytest.raises(tfface.InputError, match=r"metrics\.json, .*roc\.png: would be replaced"):
+        Delivery(out, "", faces=False)
 
 
 def test_an_evaluation_replaces_only_its_own_kind_of_scores(tmp_path):

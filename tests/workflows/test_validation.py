@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import tfface
 from support import plan_embedder, set_aside, store_as_version_1
 from tfface.core.images import read_face, write_image
 from tfface.data.protocols import copies
+from tfface.data.protocols.trained_on import TrainedOn
 from tfface.data.sources.faces import load_labeled
 
 
@@ -70,6 +72,8 @@ def test_a_run_of_version_1_tells_whom_it_trained_on_by_its_folders(people, trai
     shutil.rmtree(people / "p7")
     assert plan_embedder(labeled=people, init=old, holdout=0.25, out=tmp_path / "new").validation is None
     assert "are new to --init" in caplog.text
+    shutil.rmtree(people)
+    assert plan_embedder(labeled=changed, init=old, holdout=0.25, out=tmp_path / "new").validation is None
 
 
 @pytest.mark.parametrize("resaved", [False, True])
@@ -98,13 +102,14 @@ def test_doubled_people_leave_the_threshold_sound(real_data, tmp_path):
     assert job.validation.impostor_cosines(pixels - pixels.mean(axis=0)).max() < 0.95
 
 
-@pytest.mark.parametrize("form", ["names", "copies"])
+@pytest.mark.parametrize("form", ["names", "copies", "folders"])
 def test_the_people_of_the_pairs_are_not_trained_on(form, people, tmp_path, caplog):
-    test = draw_people(tmp_path / "test", (1, 2, 77))
+    test = draw_people(tmp_path / "test", (1, 2, 77), shots=5)
     lines = {
         "names": "p1 1 2\np2 1 p77 1",
         "copies": "p1/p1_0001.png p1/p1_0002.png 1\np2/p2_0001.png p77/p77_0001.png 0",
     }
+    lines["folders"] = "p1/p1_0004.png p1/p1_0005.png 1\np2/p2_0004.png p77/p77_0001.png 0"
     (tmp_path / "pairs.txt").write_text(lines[form])
     footage = draw_people(tmp_path / "footage", (77, 78), shots=1)
     job = plan_embedder(
@@ -123,6 +128,37 @@ def test_a_copy_that_the_sample_of_a_large_set_missed_is_never_read(people, tmp_
     labeled = plan_embedder(labeled=people, pairs=tmp_path / "pairs.csv", images=people, out=tmp_path / "run").labeled
     read = {labeled.name(labeled.read(index)[1]) for index in range(len(labeled))}
     assert {path[-11:] for path in set(labeled.paths) - read} == {"p5_0002.png", "p5_0003.png", "p6_0002.png"}
+
+
+def test_the_people_of_a_rec_are_known_by_their_images_and_not_by_their_numbers(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "MOST_SURVEYED", 1)
+    for name, first in {"a": 0, "b": 100, "c": 200}.items():
+        faces = sorted(draw_people(tmp_path / f"{name}_faces", range(first, first + 20)).glob("*/*"))
+        write_rec(tmp_path / f"{name}.rec", [(place // 3, face.read_bytes()) for place, face in enumerate(faces)])
+    first = plan_embedder(labeled=[tmp_path / "a.rec", tmp_path / "b.rec"], holdout=0.2, out=tmp_path / "run")
+    init = shutil.copytree(trained / "embedder", tmp_path / "init")
+    TrainedOn().plus(first.labeled).save(init / "trained_on.npz")
+    again, other = (
+        plan_embedder(labeled=tmp_path / name, init=init, holdout=0.5, out=tmp_path / "run")
+        for name in ("b.rec", "c.rec")
+    )
+    never = {person.replace("rec2", "rec1") for person in first.validation.people if person.startswith("rec2")}
+    assert set(again.validation.people) == never
+    assert len(set(other.validation.people)) > len(never) > 1
+
+
+def test_faces_that_were_trained_on_without_labels_are_not_validated_on_later(drawn, trained, tmp_path):
+    for place, face in enumerate(sorted(drawn.glob("unlabeled/*"))):
+        (tmp_path / f"faces/new{place // 2}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(face, tmp_path / f"faces/new{place // 2}")
+    keywords = {"labeled": tmp_path / "faces", "holdout": 0.5, "out": tmp_path / "run"}
+    assert plan_embedder(**keywords).validation
+    assert plan_embedder(**keywords, init=trained / "embedder").validation is None
+
+
+def write_rec(path, records):
+    bodies = [struct.pack("<IfQQ", 0, label, 0, 0) + image for label, image in records]
+    path.write_bytes(b"".join(struct.pack("<II", 0xCED7230A, len(b)) + b + bytes(-len(b) % 4) for b in bodies))
 
 
 def test_a_damaged_or_later_record_is_named(trained, people, tmp_path):

@@ -45,11 +45,14 @@ class Outputs:
 
     def _check(self) -> list[Path]:
         """Returns those of the files that are there."""
-        written = self._read_record().get(self._command)
+        record = self._read_record()
         present = [path for name in self._names if (path := self._folder / name).exists() or path.is_symlink()]
 
         def is_own(path: Path) -> bool:
-            return path.is_file() and (self._is_early_output(path) if written is None else _digest(path) in written)
+            if not path.is_file():
+                return False
+            writers = [command for command, digests in record.items() if _digest(path) in digests]
+            return self._command in writers if writers or self._command in record else self._is_early_output(path)
 
         if foreign := [path for path in present if not is_own(path)]:
             raise InputError(

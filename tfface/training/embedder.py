@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfface.core.errors import first_few
 from tfface.core.images import as_face, read_face
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import FACE_SIZE, IMPORTED
@@ -110,10 +111,15 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         return {"accuracy": verify(_embed_pairs(forward, pairs), pairs.indices, pairs.same, pairs.folds).accuracy}
 
     def finish() -> ModelInfo:
-        job.earlier.plus(job.labeled).save(job.run.trained_on)
+        trained_on = job.earlier.plus(*filter(None, (job.labeled, job.unlabeled)))
+        trained_on.save(job.run.trained_on)
         model = plain_copy(method.backbone)
         info = save_model(model, job.run.model)
         if pairs is None:
+            return info
+        # Only a run that version 1 began can get this far with such pairs.
+        if seen := trained_on.seen_in(pairs):
+            log.warning("The validation scores flatter, and set no threshold: it was trained on %s", first_few(seen))
             return info
         return _with_threshold(info, _embed_pairs(_forward(devices, model), pairs), pairs, options.far)
 

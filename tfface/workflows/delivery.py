@@ -51,10 +51,10 @@ class Delivery:
         self.run, self._banner, self._faces = Run(out / "embedder"), banner, faces
         self._model, self._evaluation, self._page = out / "embedder.tflite", out / "evaluation", out / "report.html"
         self._outputs = Outputs(out, "pipeline", [self._model.name, self._page.name], self._is_early_output)
-        self._scores = ScoresFolder(self._evaluation, "pairs")
+        self._scores = ScoresFolder(self._evaluation, "pairs", "pipeline")
 
     def _is_early_output(self, path: Path) -> bool:
-        if not self.run.is_finished:
+        if not (self.run.is_finished and self.run.began_at_version_1):
             return False
         if path == self._page:
             return path.stat().st_size < MAX_TEXT_BYTES and self.run.info().model_id.encode() in path.read_bytes()

@@ -37,7 +37,7 @@ class Keyword:
 
     def read(self, value: Any) -> Any:
         """Takes a Python value, or a flag's text."""
-        if self.kind in (Path, Paths) and "" in (value if isinstance(value, list) else [value]):
+        if self.kind in (Path, Paths) and "" in map(str, value if isinstance(value, list) else [value]):
             raise InputError(f"--{self.name} is empty")
         try:
             if self.choices:

@@ -23,12 +23,14 @@ _CONTENTS = {
 class ScoresFolder:
     """Making one checks the folder, if there is one, so that a mistake shows before the work."""
 
-    def __init__(self, folder: Path | None, evaluation: str) -> None:
+    def __init__(self, folder: Path | None, evaluation: str, command: str = "") -> None:
         self._key, pictures = _CONTENTS[evaluation]
         self._outputs = None
         if folder:
             check_output(folder)
-            self._outputs = Outputs(folder, f"evaluate {evaluation}", [_METRICS, *pictures], self._has_metrics)
+            self._outputs = Outputs(
+                folder, command or f"evaluate {evaluation}", [_METRICS, *pictures], self._has_metrics
+            )
 
     def _has_metrics(self, beside: Path) -> bool:
         try:

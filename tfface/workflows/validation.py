@@ -31,21 +31,20 @@ class Split:
 
 
 def _work_out_training(init: Run, labeled: FaceSet) -> TrainedOn:
-    """For a run of version 1, which kept only its folders and a fingerprint. In doubt, it saw everyone in them."""
-    stored, sets = init.stored(), [labeled]
+    """For a run of version 1, which kept only its folders and a fingerprint. In doubt, it saw everyone."""
+    stored, found = init.stored(), []
     for folder in stored.folders[: -1 if stored.settings.get("unlabeled") else None]:
         with contextlib.suppress(InputError, OSError):
-            sets.append(FaceSet([folder], [open_source(folder, labeled=True)]))
-    for faces in filter(len, map(FaceSet.as_version_1_listed, sets)):
+            found.append(FaceSet([folder], [open_source(folder, labeled=True)]))
+    # A model before it may have seen those whom it set aside.
+    for faces in [] if stored.settings["init"] else filter(len, map(FaceSet.as_version_1_listed, [labeled, *found])):
         for aside in (holdout.choose_as_version_1(faces, stored.settings["holdout"]), []):
             if (trained := holdout.without_people(faces, aside)).fingerprint() == stored.settings["labeled"]:
                 return TrainedOn().plus(trained)
-    if len(sets) == 1:
-        log.warning("%s: its faces are gone, so only you can know that it never saw the validation people", init.path)
-    record = TrainedOn()
-    for faces in sets[1:]:
-        record = record.plus(faces)
-    return record
+    doubted = found or [labeled]
+    roots = first_few([root for faces in doubted for root in faces.roots])
+    log.warning("%s: kept no record of whom it was trained on, so everyone in %s counts as such", init.path, roots)
+    return TrainedOn().plus(*doubted)
 
 
 def _trained_on(init: Run | None, labeled: FaceSet) -> TrainedOn:
@@ -59,7 +58,7 @@ def _originals(pairs: Pairs) -> Thumbnails:
 
 
 def _without_the_people_of(pairs: Pairs, originals: Thumbnails, labeled: FaceSet) -> FaceSet:
-    named = set(pairs.people)
+    named = pairs.names()
     labels = {label for label, person in enumerate(labeled.people) if person in named}
     labels.update(labeled.labels[list(Thumbnails.survey(labeled).copying(originals))].tolist())
     names = first_few([labeled.people[label] for label in sorted(labels)])
@@ -68,12 +67,6 @@ def _without_the_people_of(pairs: Pairs, originals: Thumbnails, labeled: FaceSet
     if labels:
         log.warning("Not training on the %d people whose names or photos are in --pairs: %s", len(labels), names)
     return holdout.without_people(labeled, labels)
-
-
-def _check_unseen(pairs: Pairs, originals: Thumbnails, earlier: TrainedOn, init: Path | None) -> None:
-    images = [pairs.images[place] for place, digest in originals.digests.items() if digest in earlier.images]
-    if seen := sorted(earlier.among(pairs.people)) or images:
-        raise InputError(f"{init}: was trained on some of --pairs ({first_few(seen)}); validate on other people")
 
 
 def _without_copies(unlabeled: FaceSet, originals: Thumbnails) -> FaceSet:
@@ -89,7 +82,7 @@ def _set_aside(labeled: FaceSet, chosen: list[int], earlier: TrainedOn, share: f
     if pairs := holdout.draw_pairs(labeled, chosen, earlier):
         log.info("Set %d people aside for validation", len(set(pairs.people)))
     elif share:
-        new = " and are new to --init" if earlier.people else ""
+        new = " and are new to --init, by name and by photo," if earlier.images else ""
         log.warning("Too few people have two faces or more%s to set any aside: there is no validation", new)
     return holdout.without_people(labeled, chosen), pairs
 
@@ -100,8 +93,6 @@ def _split_as_begun(given: Split, share: float) -> Split:
         chosen = holdout.choose_as_version_1(given.labeled, share)
         labeled, pairs = _set_aside(given.labeled, chosen, given.earlier, share)
         return Split(labeled, given.unlabeled, pairs, given.earlier)
-    if seen := sorted(set(given.pairs.people) & set(given.labeled.people)):
-        log.warning("Scores will flatter the model: this run began on people of --pairs: %s", first_few(seen))
     return given
 
 
@@ -114,8 +105,9 @@ def split_faces(
         labeled, unlabeled = labeled.as_version_1_listed(), unlabeled and unlabeled.as_version_1_listed()
         return _split_as_begun(Split(labeled, unlabeled, pairs, earlier), share)
     if pairs:
+        if seen := earlier.seen_in(pairs):
+            raise InputError(f"{init}: was trained on some of --pairs ({first_few(seen)}); validate on other people")
         originals = _originals(pairs)
-        _check_unseen(pairs, originals, earlier, init)
         labeled = _without_the_people_of(pairs, originals, labeled)
     else:
         labeled, pairs = _set_aside(labeled, holdout.choose_by_name(labeled, share, earlier), earlier, share)

@@ -25,6 +25,11 @@ def thumbnail(face: np.ndarray) -> np.ndarray:
     return grey / max(float(np.linalg.norm(grey)), 1e-6)
 
 
+def surveyed(faces: FaceSet) -> range:
+    """All faces or, of a large set, an even sample."""
+    return range(0, len(faces), len(faces) // (MOST_SURVEYED + 1) + 1)
+
+
 class Thumbnails:
     """Enough of some faces to know them again. Each is keyed by a number, such as its index in a set."""
 
@@ -42,8 +47,7 @@ class Thumbnails:
 
     @classmethod
     def survey(cls, faces: FaceSet) -> "Thumbnails":
-        """Of each readable face or, in a large set, of an even sample."""
-        return cls(range(0, len(faces), len(faces) // (MOST_SURVEYED + 1) + 1), faces.try_read)
+        return cls(surveyed(faces), faces.try_read)
 
     def copying(self, originals: "Thumbnails") -> dict[int, int]:
         """For each of these that copies any of the originals, the first that it copies."""

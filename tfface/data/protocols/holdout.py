@@ -58,8 +58,8 @@ def _unseen_faces(faces: FaceSet, chosen: list[int], earlier: TrainedOn) -> list
     aside = np.flatnonzero(~faces.generated() & np.isin(faces.labels, chosen, kind="table"))
     picked, owners = [], faces.labels[aside]
     for label in sorted(chosen):
-        own = np.random.default_rng(0).permutation(sorted(aside[owners == label].tolist(), key=faces.name))
-        picked += own[:_MOST_FACES_EACH].tolist()
+        own = sorted(aside[owners == label].tolist(), key=faces.name)
+        picked += np.random.default_rng(0).permutation(own)[:_MOST_FACES_EACH].tolist()
     originals, others = Thumbnails(picked, faces.try_read), Thumbnails.survey(faces)
     first_of = originals.copying(originals)
     alike = [*first_of.items(), *others.copying(originals).items(), *others.twins()]
@@ -67,7 +67,9 @@ def _unseen_faces(faces: FaceSet, chosen: list[int], earlier: TrainedOn) -> list
     if doubled:
         names = first_few([" and ".join(faces.people[label] for label in both) for both in doubled], 50)
         log.warning("Not validating on people who share a photo, and so may be one person: %s", names)
-    seen = {faces.labels[index] for index, digest in originals.digests.items() if digest in earlier.images}
+    # Of a large set, `earlier` may hold only each person's first face.
+    firsts = Thumbnails(aside[np.unique(owners, return_index=True)[1]].tolist(), faces.try_read)
+    seen = {faces.labels[i] for i, digest in (originals.digests | firsts.digests).items() if digest in earlier.images}
     seen.update(*doubled)
     return [
         index for index in originals.digests if faces.labels[index] not in seen and first_of.get(index, index) == index

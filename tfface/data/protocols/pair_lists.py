@@ -84,6 +84,14 @@ def _read_cplfw(path: Path) -> PairList:
     stems = [unicodedata.normalize("NFC", fields[0].rpartition(".")[0]) for _, fields in rows]
     names = [f"{stem.rpartition('_')[0]}/{stem}" for stem in stems]
     same = [int(fields[1]) > 0 for _, fields in rows[::2]]
+    # Lost lines shift every later pair. A few odd ones may be one person's name in two spellings.
+    odd = [
+        rows[2 * pair][0]
+        for pair, one in enumerate(same)
+        if one != (identity_of(names[2 * pair]) == identity_of(names[2 * pair + 1]))
+    ]
+    if len(odd) > len(same) / 100:
+        raise InputError(f"{path}: in {len(odd):,} pairs, from line {odd[0]} on, the names contradict the number")
     return PairList("cplfw", names, same, {name: identity_of(name) for name in names})
 
 

@@ -50,6 +50,11 @@ class Pairs:
         first, second = self.labels[self.indices.T]
         return first == second
 
+    def names(self) -> set[str]:
+        """Those of the people or, where the protocol gives none, of the images' folders, which may be theirs."""
+        folders = (Path(str(image)).parent.name for image in self.images)
+        return set(self.people) or {unicodedata.normalize("NFC", folder) for folder in folders}
+
     def impostor_cosines(self, embeddings: np.ndarray) -> np.ndarray:
         """Of any two images of different people or, where the people are unknown, of the listed impostor pairs."""
         if self.people:

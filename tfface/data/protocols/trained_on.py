@@ -1,8 +1,8 @@
 """Whom and which images a model has been trained on, so that a run which continues it validates on others."""
 
 import hashlib
+import re
 import zipfile
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +10,29 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.files import atomic, check_version
-from tfface.data.protocols.copies import Thumbnails
+from tfface.core.images import pixel_digest, read_face
+from tfface.core.options import FACE_SIZE
+from tfface.core.threads import default_threads, in_threads
+from tfface.data.protocols.copies import surveyed
+from tfface.data.protocols.pairs import Pairs
 from tfface.data.sources.faces import FaceSet
 
 FORMAT_VERSION = 1
 
 
+# A .rec's people have numbers, which mean nothing in another file. They are known by their images alone.
+_NUMBERED = re.compile(r"^rec\d+/(?=\d+$)")
+
+
 def name_digest(person: str) -> int:
-    """Uniform below 2**64."""
-    return int.from_bytes(hashlib.sha256(person.encode(errors="surrogatepass")).digest()[:8])
+    """Uniform below 2**64, and the same wherever a .rec stands among the sources."""
+    return int.from_bytes(hashlib.sha256(_NUMBERED.sub("rec/", person).encode(errors="surrogatepass")).digest()[:8])
+
+
+def _image_digests(faces: FaceSet) -> set[int]:
+    """Of the faces that a survey covers, and of each person's first."""
+    indices = np.union1d(surveyed(faces), np.unique(faces.labels, return_index=True)[1]).tolist()
+    return {pixel_digest(face) for face in in_threads(faces.try_read, indices, default_threads()) if face is not None}
 
 
 @dataclass(frozen=True)
@@ -28,12 +42,17 @@ class TrainedOn:
     people: frozenset[int] = frozenset()
     images: frozenset[int] = frozenset()
 
-    def plus(self, faces: FaceSet) -> "TrainedOn":
-        images = Thumbnails.survey(faces).digests.values()
-        return TrainedOn(self.people.union(map(name_digest, faces.people)), self.images.union(images))
+    def plus(self, *sets: FaceSet) -> "TrainedOn":
+        people = {name_digest(person) for faces in sets for person in faces.people if not _NUMBERED.match(person)}
+        return TrainedOn(self.people | people, self.images.union(*map(_image_digests, sets)))
 
-    def among(self, people: Iterable[str]) -> set[str]:
-        return {person for person in people if name_digest(person) in self.people}
+    def seen_in(self, pairs: Pairs) -> list[str]:
+        """The pairs' people that were trained on or, if there are none, their images that were."""
+        return sorted(person for person in pairs.names() if name_digest(person) in self.people) or [
+            str(image)
+            for image in pairs.images
+            if self.images and pixel_digest(read_face(image, FACE_SIZE)) in self.images
+        ]
 
     def save(self, path: Path) -> None:
         people, images = (np.array(sorted(digests), np.uint64) for digests in (self.people, self.images))
