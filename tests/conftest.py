@@ -11,6 +11,8 @@ from tfface.core.quiet import start_tensorflow
 
 # The tests run in two processes, whose thread pools would only compete.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# No test downloads a model.
+os.environ["HF_HUB_OFFLINE"] = "1"
 start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
@@ -25,6 +27,11 @@ tf.config.set_logical_device_configuration(
 )
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _empty_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("empty_cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,7 @@ def test_an_image_is_not_skipped_as_unreadable_when_memory_runs_out(trained, tmp
     Image.fromarray(faces(1)[0]).save(tmp_path / "a.png")
     Image.new("RGB", (7000, 7000)).save(tmp_path / "large.png", compress_level=1)
     flags = [f"--model={trained / 'embedder.tflite'}", f"--images={tmp_path}", f"--out={tmp_path / 'a.npz'}"]
-    line = last_line(LOW_MEMORY, 2, "embed", "--threads=1", *flags)
+    line = last_line(LOW_MEMORY, 2, "embed", "--threads=1", "--noalign", *flags)
     assert line == f"tfface: out of memory (reading {tmp_path / 'large.png'})"
     assert not list(tmp_path.glob("*.npz"))
 

@@ -183,7 +183,12 @@ def test_int8_onnx_quantises_activations_symmetrically(trained, tmp_path):
 def test_full_integer_prelu_stays_in_xnnpack(trained, tmp_path):
     keras.utils.set_random_seed(0)
     blocks = [ConvUnit(16, 9, 8), ConvUnit(16, 3, 2), ConvUnit(16, 7, 1, None, "depthwise", padded=False)]
-    model = Backbone(blocks, 32, False, variant={})
+
+    class Small(Backbone):
+        def __init__(self):
+            super().__init__(blocks, 32, False)
+
+    model = Small()
     model(FACES)
     expected, options = randomise(model)(FACES), ExportOptions(precision="int8", full_integer=True)
     content = stage.to_tflite(model, Run(trained / "embedder").info(), options, [faces(16).astype(np.float32)])

@@ -3,13 +3,14 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import tfface
-from support import run_cli, run_python, worst_cosine
+from support import run_cli, run_python, unit, worst_cosine
 from tfface import InputError
 from tfface.core.images import read_face
 from tfface.core.pretrained import PRETRAINED
@@ -91,6 +92,28 @@ def test_it_scores_as_published(cache, real_data, tmp_path):
         == 0
     )
     assert json.loads((tmp_path / "metrics.json").read_text())["accuracy"] == pytest.approx(0.953, abs=0.002)
+
+
+SPOILED = {
+    "square": lambda photo, _: photo,
+    "upside down": lambda photo, _: photo[::-1, ::-1],
+    "sideways": lambda photo, _: np.rot90(photo),
+    "tight": lambda photo, _: cv2.resize(photo[72:190, 80:170], None, fx=4, fy=4, interpolation=cv2.INTER_CUBIC),
+    "ten bits": lambda _, crop: crop.astype(np.uint16) * 4,
+}
+
+
+@pytest.mark.parametrize("kind", SPOILED)
+def test_spoiled_photos_match_themselves_and_hardly_anyone_else(kind, cache, real_data, tmp_path):
+    photos = [min(person.iterdir()) for person in sorted(real_data.glob("photos/people/*"))]
+    crops = [real_data / "lfw/test" / photo.parent.name / photo.name for photo in photos]
+    for number, both in enumerate(zip(photos, crops, strict=True)):
+        pixels = SPOILED[kind](*(cv2.imread(str(path)) for path in both))
+        cv2.imwrite(str(tmp_path / f"{number:02d}.png"), np.ascontiguousarray(pixels))
+    embedder = tfface.Embedder()
+    spoiled, whole = unit(embedder.embed(sorted(tmp_path.iterdir()))), unit(embedder.embed(crops))
+    assert np.mean((spoiled @ spoiled.T)[np.triu_indices(40, 1)] > SFACE.threshold) <= 0.01
+    assert np.sum(np.vecdot(spoiled, whole) > SFACE.threshold) >= 38
 
 
 def test_offline_it_says_where_to_get_the_file(tmp_path, monkeypatch):

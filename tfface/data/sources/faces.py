@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
+from tfface.core.folders import is_generated
 from tfface.core.images import FIRST_SUFFIXES, Encoded, Source, pixel_digest, read_face
 from tfface.core.options import FACE_SIZE
 from tfface.data.sources.files import Files, open_source
@@ -123,12 +124,12 @@ class FaceSet:
         return part.source(row)
 
     def samples(self, most: int) -> Iterator[list[Source]]:
-        """For each root, a spread of its images, less those that a box is cut from."""
+        """For each root, a spread of its images, less those that a box is cut from and those that were generated."""
         for part in filter(len, self._parts):
             images: list[Source] = []
             for row in _spread(range(len(part)), most):
                 with contextlib.suppress(InputError):
-                    images += [] if part.box(row) else [part.source(row)]
+                    images += [] if part.box(row) or is_generated(part.name(row)) else [part.source(row)]
             yield images
 
     def generated(self) -> np.ndarray:
