@@ -124,8 +124,10 @@ def test_the_people_of_the_pairs_are_not_trained_on(form, people, tmp_path, capl
 
 def test_a_copy_that_the_sample_of_a_large_set_missed_is_never_read(people, tmp_path, monkeypatch):
     monkeypatch.setattr(copies, "MOST_SURVEYED", 1)
-    (tmp_path / "pairs.csv").write_text("p5/p5_0002.png,p5/p5_0003.png,1\np5/p5_0002.png,p6/p6_0002.png,0")
-    labeled = plan_embedder(labeled=people, pairs=tmp_path / "pairs.csv", images=people, out=tmp_path / "run").labeled
+    for name in ("p5_0002.png", "p5_0003.png", "p6_0002.png"):
+        shutil.copy(people / name[:2] / name, tmp_path)
+    (tmp_path / "pairs.csv").write_text("p5_0002.png,p5_0003.png,1\np5_0002.png,p6_0002.png,0")
+    labeled = plan_embedder(labeled=people, pairs=tmp_path / "pairs.csv", out=tmp_path / "run").labeled
     read = {labeled.name(labeled.read(index)[1]) for index in range(len(labeled))}
     assert {path[-11:] for path in set(labeled.paths) - read} == {"p5_0002.png", "p5_0003.png", "p6_0002.png"}
 
