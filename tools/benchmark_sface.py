@@ -74,7 +74,7 @@ def print_accuracy(models: dict[str, Path], lfw: Path) -> None:
     print(f"{'%':34}{'test':>7}{'hard':>8}{'hard TAR at FAR 0.1%, all pairs':>34}")
     for name, path in models.items():
         test, hard = (
-            tfface.evaluate_pairs(model=path, pairs=lfw / "pairs_test.txt", images=lfw / part).accuracy
+            tfface.evaluate_pairs(model=path, pairs=lfw / "pairs_test.txt", images=lfw / part, mirror=False).accuracy
             for part in ("test", "test_hard")
         )
         genuine, impostor = pair_cosines(tfface.Embedder(path), lfw / "test_hard")

@@ -168,6 +168,9 @@ def test_an_adaface_checkpoint_matches_the_reference(excites, tmp_path):
     with pytest.raises(InputError, match="trains with --input=adaface, but forks differ"):
         tfface.import_weights(weights=path, out=tmp_path / "run")
     run = tfface.import_weights(weights=path, input="adaface", out=tmp_path / "run")
+    if not excites:
+        fork = tfface.import_weights(weights=path, input="insightface", out=tmp_path / "fork")
+        assert fork.info().model_id != run.info().model_id
     # The reference was given FACES as they are, so to the network they were BGR.
     assert_matches(tfface.Embedder(run).embed(FACES[..., ::-1]), expected)
 

@@ -13,7 +13,7 @@ from tfface.core.downloads import PublishedFile, fetch
 from tfface.runtime import detector_file
 
 WEIGHTS = b"weights" * 100
-FILE = PublishedFile("maker/model", "model.onnx", hashlib.sha256(WEIGHTS).hexdigest(), len(WEIGHTS))
+FILE = PublishedFile("maker/model", "model.onnx", hashlib.sha256(WEIGHTS).hexdigest(), len(WEIGHTS), "MIT")
 
 
 @pytest.fixture

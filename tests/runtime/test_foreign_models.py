@@ -84,14 +84,41 @@ def test_a_graph_that_normalises_like_insightfaces_needs_no_input(side, mean, se
             tfface.Embedder(path)
 
 
+def test_scaling_in_another_form_says_nothing_of_the_channels(tmp_path):
+    graph = Graph()
+    path = graph.save(tmp_path / "m.onnx", graph.small(graph.Sub(graph.Div("data", [127.5]), [1.0])))
+    with pytest.raises(InputError, match="does not say how"):
+        tfface.Embedder(path)
+
+
+def test_a_free_size_takes_the_side_that_is_given(tmp_path):
+    graph = Graph(("n", "c", "h", "w"))
+    path = graph.save(tmp_path / "m.onnx", graph.small("data", 48))
+    with pytest.raises(InputError, match="add ,side=N"):
+        tfface.Embedder(path, input="insightface")
+    embedded = tfface.Embedder(path, input="insightface,side=48").embed(noise(48, 2))
+    assert_close(embedded, run_plainly(path, centred(noise(48, 2))))
+
+
+@pytest.mark.parametrize("names", [["landmarks"], ["pooled", "logits"], ["features", "output"]])
+def test_a_doubtful_output_is_not_taken_unasked(names, tmp_path):
+    graph = Graph()
+    x = graph.small("data")
+    path = graph.save(tmp_path / "m.onnx", *(graph.dense(x, 64, 128, called=name) for name in names))
+    with pytest.raises(InputError, match="choose one with"):
+        tfface.Embedder(path, input="insightface")
+    assert tfface.Embedder(path, input=f"insightface,output={names[0]}").size == 128
+
+
 def test_an_integer_input_takes_pixels_only(tmp_path):
     graph = Graph(dtype=np.uint8)
     path = graph.save(tmp_path / "m.onnx", graph.small(graph.Cast("data", to=1)))
     assert_close(
         tfface.Embedder(path, input="opencv").embed(PIXELS), run_plainly(path, PIXELS.transpose(CHANNELS_FIRST))
     )
-    with pytest.raises(InputError, match="takes uint8 for values from 0 to 255"):
-        tfface.Embedder(path, input="insightface")
+    for input in ("insightface", "facenet"):
+        with pytest.raises(InputError, match="takes uint8 for values from 0 to 255"):
+            tfface.Embedder(path, input=input)
 
 
 def test_the_embedding_is_found_among_outputs_with_its_length(tmp_path):

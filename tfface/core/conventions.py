@@ -1,8 +1,9 @@
 """How a model wants its pixels. No file records that, and a wrong guess embeds worse without any error."""
 
 import math
+import re
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -88,7 +89,21 @@ def parse_convention(text: str) -> Convention:
     return convention
 
 
-def parse_input(text: str | None) -> tuple[Convention | None, str]:
-    """--input may end in `,output=NAME`, for a model with several embeddings. Returns both parts."""
-    convention, _, output = (text or "").partition(",output=")
-    return parse_convention(convention) if convention else None, output
+class Given(NamedTuple):
+    """What --input says of someone else's file."""
+
+    convention: Convention | None
+    #: Which of several outputs is the embedding.
+    output: str = ""
+    #: Of the faces, for a file that takes any size.
+    side: int | None = None
+
+
+def parse_input(text: str | None) -> Given:
+    """The convention may be followed by `,output=NAME` and `,side=N`."""
+    convention, *rest = re.split(",(output|side)=", text or "")
+    extras = dict(zip(rest[::2], rest[1::2], strict=True))
+    if not re.fullmatch("[1-9][0-9]{0,5}", extras.get("side", "1")):
+        raise InputError(f"--input={text}: side must be a number of pixels")
+    side = int(extras["side"]) if "side" in extras else None
+    return Given(parse_convention(convention) if convention else None, extras.get("output", ""), side)

@@ -29,6 +29,7 @@ class PublishedFile:
     name: str
     sha256: str
     size: int
+    licence: str
 
     @property
     def cache_path(self) -> Path:
@@ -57,7 +58,7 @@ def _download(file: PublishedFile) -> bytes:
     import pooch  # here, as every other start would wait for it
 
     url = f"{(os.environ.get('HF_ENDPOINT') or _HUB).rstrip('/')}/{file.repository}/resolve/main/{file.name}"
-    log.info("Downloading %s, once", url)
+    log.info("Downloading %s, once. Its licence is %s", url, file.licence)
     buffer = _BoundedBuffer(file.size)
     # Not pooch.retrieve, which needs a writable folder and leaves a file that only its owner can read.
     pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, buffer, None)

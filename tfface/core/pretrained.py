@@ -15,7 +15,6 @@ class Pretrained:
     file: PublishedFile
     #: As --input takes it.
     input: str
-    licence: str
     #: From tools/measure_threshold.py; docs/models.md says on what.
     threshold: float | None = None
     far: float | None = None
@@ -28,9 +27,9 @@ PRETRAINED = {
             "face_recognition_sface_2021dec_int8bq.onnx",
             "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
             10_667_852,
+            "Apache-2.0",
         ),
         input="opencv",
-        licence="Apache-2.0",
         threshold=0.3593,
         far=1e-3,
     ),

@@ -64,7 +64,8 @@ def save_model(model: keras.Model, path: Path) -> ModelInfo:
     """Writes a trained backbone or generator as .keras, and describes it."""
     with atomic(path) as draft:
         model.save(draft)
-    digest = hashlib.sha256()
+    # An imported graph holds the preprocessing, in which two models of equal weights may differ.
+    digest = hashlib.sha256(model.get_config()["graph"].encode() if isinstance(model, ImportedNet) else b"")
     for weights in model.get_weights():
         digest.update(weights.tobytes())
     kind = {Generator: "augmenter", ViewGenerator: "view generator"}.get(type(model), "embedder")

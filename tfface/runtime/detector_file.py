@@ -10,7 +10,11 @@ log = logging.getLogger(__name__)
 
 NAME = "face_detection_yunet_2023mar.onnx"
 YUNET = PublishedFile(
-    "opencv/face_detection_yunet", NAME, "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4", 232_589
+    "opencv/face_detection_yunet",
+    NAME,
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+    232_589,
+    "MIT",
 )
 MAX_BYTES = 16 * 2**20
 

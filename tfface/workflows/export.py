@@ -44,11 +44,11 @@ def export_model(
     """
     options.setdefault("format", FORMAT_OF_SUFFIX.get(out.suffix.lower(), "tflite"))
     chosen = ExportOptions(**options)
+    check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == chosen.format))
     run = open_run(model)
     kind = run.info().kind
     if chosen.convention != "rgb" and kind != "embedder":
         raise InputError(f"{run.path}: --input or --insightface is for embedders, not for this {kind}")
-    check_output(out, *(suffix for suffix, name in FORMAT_OF_SUFFIX.items() if name == chosen.format))
     chosen.require_libraries()
     checker = crop_checker(align, detector, run.info().input_size)
     samples = gather_samples(run, calibration, chosen, lambda faces: require_cropped_set(checker, faces))

@@ -116,8 +116,8 @@ def open_run(model: Path) -> Run:
     if names_pretrained(model):
         file = PRETRAINED[str(model)].file
         return import_weights(weights=model, out=file.cache_path.with_name(f"{model}-{file.sha256[:8]}"))
-    if model.is_file() and model.suffix.lower() == ".onnx":
-        raise InputError(
-            f"{model}: is a file, and a run is needed. Make one: tfface import --weights={model} --out=RUN"
-        )
+    if model.is_file():
+        importable = FORMAT_OF_SUFFIX.get(model.suffix.lower(), "onnx") == "onnx"
+        way = f"Make one: tfface import --weights={model} --out=RUN" if importable else "Give the one that it came from"
+        raise InputError(f"{model}: is a file, and a run is needed. {way}")
     return Run(model)

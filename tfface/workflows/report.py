@@ -48,12 +48,13 @@ def _subjects(models: Sequence[Path], input: str, run_folders: Sequence[Path]) -
     runs = {Run(folder).info().model_id: Run(folder) for folder in run_folders}
     subjects, unused = [], dict(runs)
     files, inputs = [*map(locate_model, models)] or [locate_model(None)], input.split("+") if input else []
+    one_each = len(inputs) == len(files)
     for name, model in zip(short_names(models or [Path(DEFAULT_MODEL)]), files, strict=True):
         with silenced():
             try:
-                info, own_input = read_info(model), None
+                info = read_info(model, own_input := (inputs.pop(0) or None) if one_each else None)
             except UnknownConventionError:
-                if not inputs:
+                if one_each or not inputs:
                     raise
                 info = read_info(model, own_input := inputs.pop(0))
         info.expect("embedder", model)

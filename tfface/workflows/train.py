@@ -100,10 +100,10 @@ def train_embedder(
     Example:
         >>> tfface.train_embedder(labeled="people", unlabeled="unlabeled", steps=2000, out="runs/embedder").info()
     """
+    planning.check_sources(out, *labeled, *unlabeled)
     init = init and open_run(init).path
     recipe = Recipe(EmbedderOptions, config, options, run := Run(out), default=default_recipe(init))
     chosen = planning.embedder_options(recipe, init, options)
-    planning.check_sources(out, *labeled, *unlabeled)
     trained, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
     people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
     planning.check_crops(crop_checker(align, detector), run, validation, people, footage)

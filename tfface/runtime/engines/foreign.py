@@ -11,7 +11,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tfface.core.conventions import PIXELS, Convention, ask_for_convention, parse_convention, parse_input
+from tfface.core.conventions import (
+    PIXELS,
+    Convention,
+    UnknownConventionError,
+    ask_for_convention,
+    parse_convention,
+    parse_input,
+)
 from tfface.core.errors import InputError, first_few
 from tfface.core.metadata import AS_PUBLISHED, ModelInfo
 from tfface.core.options import FACE_SIZE
@@ -28,7 +35,10 @@ _MOST_BATCH = 256
 _EMBEDDING_SIZES = (8, 4096)
 # A shorter output, beside one this long, is a score or a set of attributes.
 _USUAL_EMBEDDING = 64
-_EMBEDDING_NAME = re.compile("emb|feat", re.IGNORECASE)
+_EMBEDDING_NAME = re.compile("emb", re.IGNORECASE)
+_OTHER_NAME = re.compile("logit|landmark|class|score|prob", re.IGNORECASE)
+# About where a standardised face's pixels end.
+_STANDARD_ENDS = (-2.5, 2.5)
 
 #: Runs the file on one batch of its own shape, and gives its outputs by name.
 Call: TypeAlias = Callable[[np.ndarray], dict[str, np.ndarray]]
@@ -52,17 +62,19 @@ class ImageInput:
     channels_first: bool
 
     @classmethod
-    def among(cls, shapes: Sequence[Sequence[object]], path: Path) -> "ImageInput":
+    def among(cls, shapes: Sequence[Sequence[object]], path: Path, side: int | None) -> "ImageInput":
         """Takes the shapes of a file's inputs, in which anything but a positive number is a free size."""
         sizes = [tuple(size if isinstance(size, int) and size > 0 else None for size in shape) for shape in shapes]
         match sizes:
-            case [(batch, 3, height, width)]:
+            case [(batch, 3, height, width)] | [(batch, None, None as height, None as width)]:
                 channels_first = True
             case [(batch, height, width, 3)]:
                 channels_first = False
             case _:
                 raise InputError(f"{path}: is not a face embedder: it takes {first_few(sizes)}, not one colour image")
-        height, width = height or width or FACE_SIZE, width or height or FACE_SIZE
+        if side and (height or width or side) != side:
+            raise InputError(f"{path}: takes faces of {height or width} pixels, so leave side= out of --input")
+        height, width = height or width or side or FACE_SIZE, width or height or side or FACE_SIZE
         if not _SIDES[0] <= height <= _SIDES[1] or width * 7 not in (height * 7, height * 6):
             raise InputError(
                 f"{path}: is not a face embedder (a detector, perhaps): it takes images {width} wide and {height} "
@@ -106,11 +118,17 @@ def _choose_output(outputs: dict[str, np.ndarray], batch: int, wanted: str, path
             f"{path}: is not a face embedder (a detector or a classifier, perhaps): it gives {shapes}, "
             f"and no embedding of {_EMBEDDING_SIZES[0]} to {_EMBEDDING_SIZES[1]} numbers a face"
         )
+    if wanted in vectors:
+        return wanted
     likely = [name for name in vectors if length(outputs[name]) >= _USUAL_EMBEDDING] or vectors
     likely = [name for name in likely if _EMBEDDING_NAME.search(name)] or likely
-    if wanted in vectors or (len(likely) == 1 and not wanted):
-        return wanted or likely[0]
-    raise InputError(f"{path}: its embedding may be {first_few(vectors, 6)}; choose one with --input=...,output=NAME")
+    # Beside logits, an unnamed vector may as well be the layer before the embedding.
+    if len(likely) == 1 and not wanted and (_EMBEDDING_NAME.search(likely[0]) or not _OTHER_NAME.search(likely[0])):
+        return likely[0]
+    doubt = "is perhaps not a face embedder: " if all(map(_OTHER_NAME.search, vectors)) else ""
+    raise UnknownConventionError(
+        f"{path}: {doubt}its embedding may be {first_few(vectors, 6)}; choose one with --input=...,output=NAME"
+    )
 
 
 class ForeignModel:
@@ -119,7 +137,7 @@ class ForeignModel:
     def __init__(
         self, path: Path, sha256: str, image: ImageInput, call: Call, given: str | None, normalises_itself: bool = False
     ) -> None:
-        (convention, wanted), known = parse_input(given), find_by_hash(sha256)
+        (convention, wanted, _), known = parse_input(given), find_by_hash(sha256)
         # Landmark models normalise themselves too, and give one vector; they take other sizes.
         in_graph = PIXELS if normalises_itself and image.height == FACE_SIZE else None
         own = parse_convention(known.input) if known else in_graph
@@ -129,16 +147,22 @@ class ForeignModel:
         try:
             outputs = call(self.feed(probe_faces(image.shape[0], image.height)))
         except Exception as error:  # the runtimes' errors share no narrower base
-            raise InputError(f"{path}: cannot be run on a face ({str(error)[:300]})") from error
+            raise InputError(
+                f"{path}: cannot be run on a face of {image.height} pixels; if it was made for another size and "
+                f"does not say so, add ,side=N to --input ({str(error)[:300]})"
+            ) from error
         self.output = _choose_output(outputs, image.shape[0], wanted, path)
         if not (convention or own):
             raise ask_for_convention(path)
         if not np.isfinite(outputs[self.output]).all():
             raise InputError(f"{path}: gives embeddings that are not finite; it is damaged, or --input is wrong")
-        if own and self.convention != own:
+        if not (convention or known):
+            log.info("%s: scales its own pixels as InsightFace's older models do, so it gets RGB as they do", path)
+        if known and self.convention != own:
             log.warning("%s: takes --input=%s, and is run with --input=%s as you ask", path, own, self.convention)
 
         identity = f"{sha256} {self.convention} {list(outputs).index(self.output)}"
+        identity += f" {image.height}" * (image.height != FACE_SIZE)
         measured = known if self.convention == own else None
         #: Describes the model as tfface runs it, on RGB pixels.
         self.info = ModelInfo(
@@ -175,10 +199,11 @@ def quantise(values: np.ndarray, dtype: np.dtype, scale: float = 0.0, zero: int 
 
 def check_input_range(convention: Convention, path: Path, dtype: np.dtype, scale: float = 0.0, zero: int = 0) -> None:
     """An integer input shows its range, and so a convention that would be clipped or rounded away."""
-    if dtype.kind == "f" or convention.per_image:
+    if dtype.kind == "f":
         return
     low, high = ((limit - zero) * (scale or 1) for limit in (np.iinfo(dtype).min, np.iinfo(dtype).max))
-    ends = convention.apply(np.full((2, 1, 1, 3), [[[[0]]], [[[255]]]], np.float32))
+    black_and_white = np.full((2, 1, 1, 3), [[[[0]]], [[[255]]]], np.float32)
+    ends = np.array(_STANDARD_ENDS) if convention.per_image else convention.apply(black_and_white)
     steps = quantise(ends, dtype, scale, zero).astype(float)
     if np.abs((steps - zero) * (scale or 1) - ends).max() > np.ptp(ends) / 10 or np.ptp(steps) < 64:
         raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from tfface.core.conventions import parse_input
 from tfface.core.errors import InputError
 from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.runtime.engines.base import Engine
@@ -32,7 +33,7 @@ def _stored_metadata(content: bytes) -> bytes | None:
     return None
 
 
-def _image_input(content: bytes, path: Path) -> ImageInput:
+def _image_input(content: bytes, path: Path, side: int | None) -> ImageInput:
     """Reads a foreign model's input, before any memory is set aside for its tensors."""
     interpreter = Interpreter(model_content=content)
     shapes = []
@@ -42,7 +43,7 @@ def _image_input(content: bytes, path: Path) -> ImageInput:
         shapes.append([size if size > 1 else declared for size, declared in sizes])
     if any(detail["shape"].prod(dtype=float) > MAX_VALUES for detail in interpreter.get_tensor_details()):
         raise InputError(f"{path}: has a tensor of over {MAX_VALUES:,} values")
-    return ImageInput.among(shapes, path)
+    return ImageInput.among(shapes, path, side)
 
 
 class Session:
@@ -92,7 +93,7 @@ class LiteRTEngine(Engine):
             if not schema.Model.ModelBufferHasIdentifier(self._content, 0):
                 raise ValueError("it does not start as one")
             metadata = _stored_metadata(self._content)
-            image = None if metadata else _image_input(self._content, path)
+            image = None if metadata else _image_input(self._content, path, parse_input(input).side)
             self._shape = image.shape if image else ()
             self._shared = Session(self._content, threads, self._shape)
         except InputError:

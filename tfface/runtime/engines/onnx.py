@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from tfface.core.conventions import parse_input
 from tfface.core.errors import InputError
 from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.core.pretrained import find_by_hash
@@ -61,11 +62,11 @@ class OnnxEngine(Engine):
             return
 
         onnx_file.drop_weight_inputs(model)
-        image, is_known = onnx_file.image_input(model, path), find_by_hash(sha256) is not None
+        image, is_known = onnx_file.image_input(model, path, parse_input(input).side), find_by_hash(sha256) is not None
         if not is_known:
             onnx_file.check_sizes(model, image, path)
         try:
-            normalises = not is_known and onnx_file.normalises_itself(model)
+            normalises = not is_known and image.channels_first and onnx_file.normalises_itself(model)
             onnx_file.restore_length(model)
             onnx_file.speed_up_prelus(model)
         except (IndexError, KeyError, TypeError, ValueError) as error:

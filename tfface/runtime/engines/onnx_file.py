@@ -55,7 +55,8 @@ def _load_outside_data(model: messages.ModelProto, path: Path) -> bool:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         name = entries.get("location", "")
         if not (data := (folder / name).resolve()).is_relative_to(folder):
-            raise InputError(f"{path}: points to data outside its folder, at {name[:200]}, which was not read")
+            link = "; it is a link, so put a copy in its place" * (folder / name).is_symlink()
+            raise InputError(f"{path}: points to data outside its folder, at {name[:200]}, which was not read{link}")
         if not data.is_file():
             raise InputError(f"{path}: keeps its weights in {name[:200]}, which is not beside it")
         total += int(entries.get("length") or data.stat().st_size)
@@ -95,9 +96,9 @@ def drop_weight_inputs(model: messages.ModelProto) -> None:
     model.ir_version = max(model.ir_version, 4)
 
 
-def image_input(model: messages.ModelProto, path: Path) -> ImageInput:
+def image_input(model: messages.ModelProto, path: Path, side: int | None) -> ImageInput:
     shapes = [[size.dim_value for size in value.type.tensor_type.shape.dim] for value in model.graph.input]
-    return ImageInput.among(shapes, path)
+    return ImageInput.among(shapes, path, side)
 
 
 def check_sizes(model: messages.ModelProto, image: ImageInput, path: Path) -> None:
@@ -127,27 +128,26 @@ def check_sizes(model: messages.ModelProto, image: ImageInput, path: Path) -> No
 
 
 def normalises_itself(model: messages.ModelProto) -> bool:
-    """Whether it opens by taking 0 to 255 onto -1 to 1, as InsightFace's models from MXNet do, which are RGB."""
+    """Whether it opens as InsightFace's models from MXNet do, which are RGB: less 127.5, then times 1/128.
+
+    Scaling in any other form says nothing of the channels' order.
+    """
     import onnx
 
-    nodes, name, ends = model.graph.node, model.graph.input[0].name, np.array([0.0, 255.0])
+    nodes, name = model.graph.node, model.graph.input[0].name
+    steps: list[tuple[str, float]] = []
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
-    operations = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
     for node in nodes:
-        if name not in node.input:
+        if node.input[:1] != [name]:
             continue
-        if node.op_type in operations:
-            other = constants.get(node.input[node.input[0] == name])
-            if other is None or not other.data_type or math.prod(other.dims) != 1:
+        if node.op_type != "Identity":
+            other = constants.get(node.input[-1])
+            if len(steps) == 2 or other is None or not other.data_type or math.prod(other.dims) != 1:
                 break
-            value = float(onnx.numpy_helper.to_array(other).item())
-            with np.errstate(all="ignore"):
-                ends = operations[node.op_type](*((ends, value) if node.input[0] == name else (value, ends)))
-        elif node.op_type not in ("Identity", "Cast", "Transpose"):
-            break
+            steps.append((node.op_type, float(onnx.numpy_helper.to_array(other).item())))
         name = node.output[0]
-    return np.allclose(ends, (-1, 1), atol=0.02)
+    return steps == [("Sub", 127.5), ("Mul", 1 / 128)]
 
 
 def restore_length(model: messages.ModelProto) -> None:
