@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfface.layers.base import Tensor
+from tfface.layers.kernels import SMALLEST_FAST_BATCH
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 
@@ -229,6 +230,13 @@ def _winograd_conv(x: Tensor, places: np.ndarray, kernel: Tensor) -> tuple[Tenso
     return output, _join_phases(order, _TILE)[:, :height, :width]
 
 
+def _conv(x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: str = "VALID") -> Tensor:
+    """A lone image goes through the 3D convolution, which has no slow case."""
+    if x.shape[0] is None or x.shape[0] >= SMALLEST_FAST_BATCH:
+        return tf.nn.conv2d(x, kernel, strides, padding)
+    return tf.squeeze(tf.nn.conv3d(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), (1, 1, *strides, 1), padding), 1)
+
+
 def same_conv(x: Tensor, kernel: Tensor) -> Tensor:
     """A convolution at stride 1, padded with zeros."""
     kernel = tf.convert_to_tensor(kernel)
@@ -239,7 +247,7 @@ def same_conv(x: Tensor, kernel: Tensor) -> Tensor:
     if size == 3 and inputs >= _WINOGRAD_CHANNELS and batch * height * width >= _WINOGRAD_PIXELS:
         padded = tf.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
         return _take(*_winograd_conv(padded, _places(*padded.shape[:3]), kernel))
-    return tf.nn.conv2d(x, kernel, 1, "SAME")
+    return _conv(x, kernel, (1, 1), "SAME")
 
 
 def _valid_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int]) -> Tensor:
@@ -249,12 +257,12 @@ def _valid_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int]) -> Tensor:
     if size * outputs <= min(inputs, _FLOATS_IN_A_REGISTER):
         by_row = tf.reshape(tf.transpose(kernel, (1, 2, 0, 3)), (1, -1, inputs, size * outputs))
         add_rows = np.eye(size * outputs, dtype=np.float32).reshape(-1, size, 1, outputs).transpose(1, 2, 0, 3)
-        return tf.nn.conv2d(tf.nn.conv2d(x, by_row, across, "VALID"), add_rows, down, "VALID")
+        return _conv(_conv(x, by_row, across), add_rows, down)
     if size * inputs <= min(outputs, _FLOATS_IN_A_REGISTER):
         by_row = tf.reshape(tf.transpose(kernel, (1, 0, 2, 3)), (1, -1, size * inputs, outputs))
         stack_rows = np.eye(size * inputs, dtype=np.float32).reshape(size, 1, inputs, -1)
-        return tf.nn.conv2d(tf.nn.conv2d(x, stack_rows, down, "VALID"), by_row, across, "VALID")
-    return tf.nn.conv2d(x, kernel, strides, "VALID")
+        return _conv(_conv(x, stack_rows, down), by_row, across)
+    return _conv(x, kernel, strides)
 
 
 def reflected_conv(x: Tensor, kernel: Tensor, strides: tuple[int, int], dilation: int, border: int) -> Tensor:

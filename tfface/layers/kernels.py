@@ -9,6 +9,9 @@ import keras
 
 from tfface.layers.base import Tensor
 
+#: For one image, TensorFlow asks oneDNN for a layout of the kernel that is 100 times slower without AVX-512.
+SMALLEST_FAST_BATCH = 2
+
 _wanted = contextvars.ContextVar("cpu_kernels", default=False)
 
 

@@ -5,6 +5,7 @@ from keras import ops
 
 from tfface.core.options import STYLE_SIZE, AugmenterOptions
 from tfface.layers.base import Tensor, centre_pixels
+from tfface.layers.kernels import SMALLEST_FAST_BATCH
 from tfface.methods.base import Objective, RateSchedule, log_loss
 from tfface.models import Generator, ImageDiscriminator, StyleEncoder, VectorDiscriminator
 
@@ -26,7 +27,9 @@ class AugmenterMethod:
         self.image_discriminator = ImageDiscriminator()
         self.style_discriminator = VectorDiscriminator(128)
 
-        pixels, styles = ops.zeros((1, options.crop, options.crop, 3)), ops.zeros((1, STYLE_SIZE))
+        pixels, styles = (
+            ops.zeros((SMALLEST_FAST_BATCH, *shape)) for shape in ((options.crop, options.crop, 3), (STYLE_SIZE,))
+        )
         self.generator([pixels, styles])
         self.style_encoder(pixels)
         self.image_discriminator(pixels)

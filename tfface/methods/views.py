@@ -5,6 +5,7 @@ from keras import ops
 
 from tfface.core.options import ViewOptions
 from tfface.layers.base import Tensor, centre_pixels
+from tfface.layers.kernels import SMALLEST_FAST_BATCH
 from tfface.methods.base import Objective, RateSchedule, cross_entropy
 from tfface.models import ViewDiscriminator, ViewGenerator
 from tfface.models.storage import build_weights
@@ -29,7 +30,7 @@ class ViewMethod:
             ViewGenerator(views, size, divisor, cnc_size, options.radius, options.aim, synchronized)
         )
         self.discriminator = ViewDiscriminator(identities, views, size, divisor, synchronized)
-        self.discriminator(ops.zeros((1, size, size, 3)))
+        self.discriminator(ops.zeros((SMALLEST_FAST_BATCH, size, size, 3)))
 
         def objective(network: keras.Model, every: int) -> Objective:
             # An optimizer counts its own updates, so its schedule must too.

@@ -13,6 +13,7 @@ from tfface.core.errors import InputError
 from tfface.core.files import atomic
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import BACKBONES
+from tfface.layers.kernels import SMALLEST_FAST_BATCH
 from tfface.models.augmenter import Generator
 from tfface.models.base import own_arguments
 from tfface.models.imported import ImportedNet
@@ -29,7 +30,7 @@ def infer(model: keras.Model, *inputs: object) -> object:
 
 def build_weights(model: keras.Model) -> keras.Model:
     """Creates the weights of a model that declares its `input_shapes`."""
-    infer(model, *(np.zeros((1, *shape), np.float32) for shape in model.input_shapes.values()))
+    infer(model, *(np.zeros((SMALLEST_FAST_BATCH, *shape), np.float32) for shape in model.input_shapes.values()))
     return model
 
 

@@ -25,4 +25,8 @@ class KerasEngine(Engine):
         self._forward = trace(load_model(run.model))
 
     def run(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return self._forward(*inputs).numpy()
+        from tfface.layers.kernels import SMALLEST_FAST_BATCH
+
+        count = len(inputs[0])
+        filled = (np.resize(batch, (max(count, SMALLEST_FAST_BATCH), *batch.shape[1:])) for batch in inputs)
+        return self._forward(*filled).numpy()[:count]
