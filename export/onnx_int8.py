@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tfface.core.vectors import FEWEST_INT8_INPUTS, INT8_LIMIT, quantise_channels
 from tfface.export.checks import Forward, in_batches
-from tfface.export.int8 import FEWEST_INT8_INPUTS, INT8_LIMIT, bearable_layers, quantise_channels
+from tfface.export.int8 import bearable_layers
 from tfface.runtime.engines.onnx import open_session, run_session
 
 # The axes of a kernel's outputs and inputs.

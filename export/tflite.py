@@ -2,26 +2,20 @@
 
 from collections.abc import Sequence
 
-import flatbuffers
 import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 from tfface.core.metadata import METADATA_KEY, ModelInfo
+from tfface.core.vectors import FEWEST_INT8_INPUTS
 from tfface.export.checks import in_batches
-from tfface.export.int8 import FEWEST_INT8_INPUTS, bearable_layers, quantise_channels
+from tfface.export.int8 import bearable_layers
 from tfface.export.options import ExportOptions
 from tfface.export.xnnpack import rewrite_for_xnnpack
 from tfface.models.tracing import trace
 from tfface.runtime.engines.litert import Session
-
-# The operator versions that take float activations with per-channel int8 weights.
-_DYNAMIC_VERSIONS = {
-    schema.BuiltinOperator.CONV_2D: 5,
-    schema.BuiltinOperator.FULLY_CONNECTED: 12,
-    schema.BuiltinOperator.TRANSPOSE_CONV: 5,
-}
+from tfface.runtime.engines.tflite_file import DYNAMIC_VERSIONS, add_buffer, pack, store_in_int8
 
 
 def _convert(model: keras.Model, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
@@ -48,17 +42,10 @@ def _large_layers(model: schema.ModelT) -> list[schema.OperatorT]:
     large = [
         operator
         for operator in graph.operators
-        if model.operatorCodes[operator.opcodeIndex].builtinCode in _DYNAMIC_VERSIONS
+        if model.operatorCodes[operator.opcodeIndex].builtinCode in DYNAMIC_VERSIONS
         and kernel(operator).shape[-1] >= FEWEST_INT8_INPUTS
     ]
     return sorted(large, key=lambda operator: (operator is large[-1], -np.prod(kernel(operator).shape)))
-
-
-def _add_buffer(model: schema.ModelT, content: bytes) -> int:
-    buffer = schema.BufferT()
-    buffer.data = np.frombuffer(content, np.uint8)
-    model.buffers.append(buffer)
-    return len(model.buffers) - 1
 
 
 def _quantise_weights(model: schema.ModelT, count: int) -> None:
@@ -69,15 +56,11 @@ def _quantise_weights(model: schema.ModelT, count: int) -> None:
     tensors, replaced = model.subgraphs[0].tensors, set()
     for operator in _large_layers(model)[:count]:
         code, kernel = model.operatorCodes[operator.opcodeIndex], tensors[operator.inputs[1]]
-        code.version = max(code.version, _DYNAMIC_VERSIONS[code.builtinCode])
+        code.version = max(code.version, DYNAMIC_VERSIONS[code.builtinCode])
         if kernel.type == schema.TensorType.FLOAT32:
             weights = np.frombuffer(model.buffers[kernel.buffer].data, np.float32).reshape(kernel.shape)
-            integers, scales = quantise_channels(weights, 0)
-            # A new buffer, since the converter lets equal kernels share one.
             replaced.add(kernel.buffer)
-            kernel.type, kernel.buffer = schema.TensorType.INT8, _add_buffer(model, integers.tobytes())
-            kernel.quantization = schema.QuantizationParametersT()
-            kernel.quantization.scale, kernel.quantization.zeroPoint = scales, np.zeros(len(scales), np.int64)
+            store_in_int8(model, kernel, weights)
     for index in replaced - {tensor.buffer for tensor in tensors}:
         model.buffers[index].data = None
 
@@ -93,17 +76,8 @@ def _describe(model: schema.ModelT, info: ModelInfo) -> None:
         graph.tensors[index].name = name
 
     entry = schema.MetadataT()
-    entry.name, entry.buffer = METADATA_KEY, _add_buffer(model, info.to_json().encode())
+    entry.name, entry.buffer = METADATA_KEY, add_buffer(model, info.to_json().encode())
     model.metadata.append(entry)
-
-
-class _AlignedBuilder(flatbuffers.Builder):
-    """The schema asks for weights on 16-byte boundaries, which the Python builder overlooks."""
-
-    def CreateNumpyVector(self, x: np.ndarray) -> int:
-        if x.dtype == np.uint8:
-            self.Prep(16, x.nbytes)
-        return super().CreateNumpyVector(x)
 
 
 def to_tflite(model: keras.Model, info: ModelInfo, options: ExportOptions, calibration: Sequence[np.ndarray]) -> bytes:
@@ -115,9 +89,7 @@ def to_tflite(model: keras.Model, info: ModelInfo, options: ExportOptions, calib
         flat = schema.ModelT.InitFromPackedBuf(content)
         _quantise_weights(flat, int8_layers)
         _describe(flat, info)
-        builder = _AlignedBuilder(len(content))
-        builder.Finish(flat.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        return pack(flat)
 
     if options.precision != "int8" or options.full_integer:
         return finish(0)

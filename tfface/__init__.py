@@ -15,16 +15,21 @@ if TYPE_CHECKING:
     from tfface.runtime.augmenter import Augmenter as Augmenter
     from tfface.runtime.embedder import Embedder as Embedder
     from tfface.runtime.embeddings import Embeddings as Embeddings
+    from tfface.runtime.gallery import Gallery as Gallery
+    from tfface.runtime.identifier import Identifier as Identifier
     from tfface.runtime.viewgenerator import ViewGenerator as ViewGenerator
     from tfface.workflows.align import align_photos as align_photos
+    from tfface.workflows.calibrate import calibrate as calibrate
     from tfface.workflows.compare import compare_faces as compare_faces
     from tfface.workflows.embed import embed_images as embed_images
+    from tfface.workflows.enroll import enroll as enroll
     from tfface.workflows.evaluate_gallery import evaluate_gallery as evaluate_gallery
     from tfface.workflows.evaluate_ijb import evaluate_ijb as evaluate_ijb
     from tfface.workflows.evaluate_pairs import evaluate_pairs as evaluate_pairs
     from tfface.workflows.evaluate_views import evaluate_views as evaluate_views
     from tfface.workflows.export import export_model as export_model
     from tfface.workflows.generate import generate_images as generate_images
+    from tfface.workflows.identify import identify as identify
     from tfface.workflows.import_weights import import_weights as import_weights
     from tfface.workflows.pipeline import run_pipeline as run_pipeline
     from tfface.workflows.report import write_report as write_report
@@ -32,17 +37,20 @@ if TYPE_CHECKING:
     from tfface.workflows.train import train_embedder as train_embedder
     from tfface.workflows.train import train_views as train_views
 
-_CLASSES = ("Aligner", "Augmenter", "Embedder", "Embeddings", "ViewGenerator")
+_CLASSES = ("Aligner", "Augmenter", "Embedder", "Embeddings", "Gallery", "Identifier", "ViewGenerator")
 _HOMES = {name: f"runtime.{name.lower()}" for name in _CLASSES} | {
     "align_photos": "workflows.align",
+    "calibrate": "workflows.calibrate",
     "compare_faces": "workflows.compare",
     "embed_images": "workflows.embed",
+    "enroll": "workflows.enroll",
     "evaluate_gallery": "workflows.evaluate_gallery",
     "evaluate_ijb": "workflows.evaluate_ijb",
     "evaluate_pairs": "workflows.evaluate_pairs",
     "evaluate_views": "workflows.evaluate_views",
     "export_model": "workflows.export",
     "generate_images": "workflows.generate",
+    "identify": "workflows.identify",
     "import_weights": "workflows.import_weights",
     "run_pipeline": "workflows.pipeline",
     "train_augmenter": "workflows.train",

@@ -12,13 +12,16 @@ class Command(NamedTuple):
     summary: str
     #: From the result and the flags that were given.
     show: Callable[[Any, dict[str, Any]], str] = lambda result, _: result.table()
-    #: The keywords that are given as bare words.
+    #: The keywords that are given as bare words. One that takes several paths takes them all.
     positional: tuple[str, ...] = ()
 
 
 COMMANDS = {
+    "enroll": Command("enroll", "add people to a gallery, or erase one", output.enrolled),
+    "identify": Command("identify", "say who is in photos and videos", output.identified, ("paths",)),
+    "calibrate": Command("calibrate", "measure thresholds on your own faces"),
     "pipeline": Command("run_pipeline", "train both networks, export and evaluate", output.pipeline),
-    "align": Command("align_photos", "find the faces in photos, and write aligned crops", output.aligned),
+    "align": Command("align_photos", "find the faces in photos and videos, and write aligned crops", output.aligned),
     "import": Command("import_weights", "turn SFace, an ONNX embedder or PyTorch weights into a run", output.imported),
     "train augmenter": Command("train_augmenter", "learn the styles of unlabeled faces", output.trained),
     "train embedder": Command("train_embedder", "train a face embedder", output.trained),

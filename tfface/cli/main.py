@@ -13,7 +13,7 @@ from tfface.cli.commands import COMMANDS
 from tfface.cli.flags import describe, parse
 from tfface.core.errors import InputError, MissingExtraError, is_out_of_memory
 from tfface.core.threads import share_cores_for_augmenter
-from tfface.workflows.keywords import REQUIRED, UsageError
+from tfface.workflows.keywords import REQUIRED, Paths, UsageError
 
 _HELP = ("--help", "-h")
 
@@ -39,6 +39,10 @@ def _run(name: str, arguments: Sequence[str]) -> str:
     if name == "train augmenter":
         share_cores_for_augmenter()
     try:
+        if any(workflow.interface.keywords[key].kind == Paths for key in command.positional):
+            if not words:
+                raise UsageError("give at least one file or folder")
+            return command.show(workflow(words, **given), given)
         if len(words) != len(command.positional):
             wanted = len(command.positional) or "no"
             raise UsageError(f"expected {wanted} arguments besides flags; got {' '.join(words) or 'none'}")

@@ -1,5 +1,6 @@
 """What the commands print. Each function takes a workflow's result and the flags that were given."""
 
+import collections
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfface.core.runs import Run
     from tfface.data.crops.folder import Outcome
+    from tfface.runtime.embedder import Verdict
     from tfface.runtime.embeddings import Embeddings
-    from tfface.workflows.compare import Verdict
     from tfface.workflows.delivery import PipelineResult
+    from tfface.workflows.enroll import Enrolment
     from tfface.workflows.generate import Generated
+    from tfface.workflows.identify import Identifications
 
 
 def aligned(outcome: "Outcome", _: object) -> str:
@@ -45,13 +48,40 @@ def embedded(result: "Embeddings", flags: dict[str, Any]) -> str:
 
 
 def compared(result: "Verdict", _: object) -> str:
-    verdict = (
-        "no verdict: no threshold was measured for this model, as it is someone else's or had too few validation faces"
-    )
-    if result.same_person is not None:
+    if result.threshold is None:
+        verdict = "no verdict: no threshold was measured for this model; `tfface calibrate` does that"
+    elif result.same_person is None:
+        verdict = "no verdict: too poor to judge (quality {:.2f} and {:.2f})".format(*result.qualities)
+    else:
         verdict = "same person" if result.same_person else "different people"
         verdict += f" (threshold {result.threshold:.4f}, measured for FAR {result.far:g})"
     return f"cosine {result.cosine:.4f}\n{verdict}"
+
+
+def _printable(text: str) -> str:
+    """A name could move the cursor, or fake a row."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def enrolled(result: "Enrolment", flags: dict[str, Any]) -> str:
+    change = f"Added {result.added:,} faces"
+    if result.removed:
+        change = f"Erased the {result.removed:,} faces of {flags['remove']}; photos and backups are yours to delete"
+    lines = [*(f"Not used: {message}" for message in result.unused), *(f"Check: {doubt}" for doubt in result.doubts)]
+    lines.append(f"{change}. {flags['gallery']} has {result.faces:,} faces of {result.people:,} people")
+    return "\n".join(map(_printable, lines))
+
+
+def identified(result: "Identifications", _: object) -> str:
+    rows = [list(map(_printable, row)) for row in result.rows()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    counts = collections.Counter(face.status for face in result.appearances)
+    tally = [f"{counts[status]:,} {status}" for status in ("match", "unknown", "unusable")]
+    missed = {"with no face": result.no_face, "unreadable": result.unreadable}
+    tally += [f"{len(files):,} file(s) {what}" for what, files in missed.items() if files]
+    rule = f"threshold {result.threshold:.4f}, for {100 * result.fpir:g}% of strangers"
+    return "\n".join([*lines, f"{', '.join(tally)} ({rule})"])
 
 
 def pipeline(result: "PipelineResult | None", _: object) -> str:

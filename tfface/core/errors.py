@@ -40,7 +40,6 @@ _EXTRA_MODULES = {
         "tensorboard",
         "matplotlib",
         "jinja2",
-        "filelock",
         "safetensors",
         "scipy",
         "sklearn",

@@ -1,6 +1,7 @@
 """What a finished model says about itself, in a run's model.json and inside every exported file."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ import numpy as np
 from tfface.core.conventions import parse_convention
 from tfface.core.errors import InputError
 from tfface.core.files import check_version
+from tfface.core.options import FACE_SIZE
 
 FORMAT_VERSION = 2
 # Version 1 has the same fields, but its readers take any other convention for the second of these.
 _VERSION_1_CONVENTIONS = ("rgb", "insightface")
+#: The false-accept rate for comparing two faces.
+DEFAULT_FAR = 1e-3
 METADATA_KEY = "tfface"
 #: The `precision` of someone else's file.
 AS_PUBLISHED = "as published"
@@ -24,6 +28,12 @@ _TENSOR_NAMES = {
     "augmenter": ("image", "style", "restyled"),
     "view generator": ("image", "view", "noise", "generated"),
 }
+
+
+def foreign_id(sha256: str, convention: object, output: int = 0, side: int = FACE_SIZE) -> str:
+    """The `model_id` of someone else's file, which embeds otherwise if it is fed or read otherwise."""
+    identity = f"{sha256} {convention} {output}" + f" {side}" * (side != FACE_SIZE)
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -26,22 +26,30 @@ class Outputs:
     """
 
     def __init__(
-        self, folder: Path, command: str, names: Sequence[str], is_early_output: Callable[[Path], bool]
+        self,
+        folder: Path,
+        command: str,
+        names: Sequence[str],
+        is_early_output: Callable[[Path], bool] = lambda _: False,
+        flag: str = "--out",
     ) -> None:
+        self._flag = flag
         self._folder, self._command, self._names, self._is_early_output = folder, command, names, is_early_output
         self._record = folder / RECORD
         self._check()
 
-    def _read_record(self) -> dict[str, list[str]]:
+    def _read_record(self) -> dict[str, set[str]]:
         """For each command, the digests of what it has written here."""
         if not self._record.exists():
             return {}
         try:
             stored = json.loads(self._record.read_bytes())
             check_version(self._record, stored["format_version"], FORMAT_VERSION)
-            return {command: list(digests) for command, digests in stored["written"].items()}
+            return {command: set(digests) for command, digests in stored["written"].items()}
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{self._record}: is damaged ({error}); delete it, or choose another --out") from error
+            raise InputError(
+                f"{self._record}: is damaged ({error}); delete it, or choose another {self._flag}"
+            ) from error
 
     def _check(self) -> list[Path]:
         """Returns those of the files that are there."""
@@ -51,25 +59,31 @@ class Outputs:
         def is_own(path: Path) -> bool:
             if not path.is_file():
                 return False
-            writers = [command for command, digests in record.items() if _digest(path) in digests]
+            digest = _digest(path)
+            writers = [command for command, digests in record.items() if digest in digests]
             return self._command in writers if writers or self._command in record else self._is_early_output(path)
 
         if foreign := [path for path in present if not is_own(path)]:
             raise InputError(
                 f"{first_few(foreign)}: would be replaced, and `tfface {self._command}` did not write that; "
-                "move it, or choose another --out"
+                f"move it, or choose another {self._flag}"
             )
         return present
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
-        """Yields a hidden folder to write the files in. If the block succeeds, they replace all earlier ones."""
+        """Yields a hidden folder to write the files in. If the block succeeds, they replace any of `names`."""
         with writing(self._folder / "*"), tempfile.TemporaryDirectory(prefix=".draft-", dir=self._folder) as drafts:
             yield Path(drafts)
-            earlier, new = self._check(), list(Path(drafts).iterdir())
+            earlier = self._check()
+            new = {self._folder / path.relative_to(drafts): path for path in Path(drafts).rglob("*") if path.is_file()}
             # Old and new are recorded before any moves, so that a crash leaves no file of ours unknown.
-            written = self._read_record() | {self._command: [_digest(path) for path in (*earlier, *new)]}
+            record = self._read_record()
+            record.setdefault(self._command, set()).update(map(_digest, (*earlier, *new.values())))
+            written = {command: sorted(digests) for command, digests in record.items()}
             write_json(self._record, {"format_version": FORMAT_VERSION, "written": written})
-            moved = {draft.replace(self._folder / draft.name) for draft in new}
-            for stale in set(earlier) - moved:
+            for path, draft in new.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                draft.replace(path)
+            for stale in set(earlier) - new.keys():
                 stale.unlink()

@@ -1,10 +1,13 @@
 """The published embedders that tfface knows by name, and by hash under any other name."""
 
+import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfface.core.downloads import PublishedFile, fetch
+from tfface.core.metadata import foreign_id
 from tfface.core.runs import Run
 
 DEFAULT_MODEL = "sface"
@@ -15,9 +18,10 @@ class Pretrained:
     file: PublishedFile
     #: As --input takes it.
     input: str
-    #: From tools/measure_threshold.py; docs/models.md says on what.
-    threshold: float | None = None
-    far: float | None = None
+    #: For each false-accept rate, from `tfface calibrate`; docs/models.md says on what.
+    thresholds: Mapping[float, float] = field(default_factory=dict)
+    #: Of a good portrait's embedding, if the model shortens those of poor faces.
+    usual_length: float | None = None
 
 
 PRETRAINED = {
@@ -30,14 +34,25 @@ PRETRAINED = {
             "Apache-2.0",
         ),
         input="opencv",
-        threshold=0.3593,
-        far=1e-3,
+        thresholds={1e-2: 0.29, 1e-3: 0.3593, 1e-4: 0.43},
+        usual_length=12.0,
     ),
 }
 
 
 def find_by_hash(sha256: str) -> Pretrained | None:
     return next((model for model in PRETRAINED.values() if model.file.sha256 == sha256), None)
+
+
+def find_by_id(model_id: str) -> Pretrained | None:
+    """Runs and files that were made from it, with no training, have its id too."""
+    return next((one for one in PRETRAINED.values() if foreign_id(one.file.sha256, one.input) == model_id), None)
+
+
+def find_by_file(path: Path) -> Pretrained | None:
+    if path.stat().st_size not in (model.file.size for model in PRETRAINED.values()):
+        return None
+    return find_by_hash(hashlib.sha256(path.read_bytes()).hexdigest())
 
 
 def names_pretrained(model: str | os.PathLike[str] | None) -> bool:

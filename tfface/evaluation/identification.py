@@ -135,7 +135,8 @@ class Search:
         if not self.open_set:
             return closed
         tpirs = {f"{fpir:g}": self.tpir(fpir) for fpir in REPORTED_FPIRS}
-        return {**closed, "strangers": self.non_mated, "tpir_at_fpir": tpirs}
+        thresholds = {f"{fpir:g}": [result.threshold(fpir) for result in self.open_set] for fpir in REPORTED_FPIRS}
+        return {**closed, "strangers": self.non_mated, "tpir_at_fpir": tpirs, "thresholds_at_fpir": thresholds}
 
     def rows(self) -> Iterator[tuple[str, str]]:
         metrics = self.metrics()
@@ -146,3 +147,5 @@ class Search:
         too_few = f"not measurable with {self.non_mated:,} probes of people outside the gallery"
         for fpir, tpir in metrics.get("tpir_at_fpir", {}).items():
             yield f"TPIR at FPIR {fpir}", too_few if tpir is None else f"{tpir:.6f}"
+            if tpir is not None:
+                yield "  threshold", " and ".join(f"{value:.4f}" for value in metrics["thresholds_at_fpir"][fpir])

@@ -73,10 +73,14 @@ class Scores:
     def _ascending(self) -> tuple[np.ndarray, np.ndarray]:
         return np.sort(self.impostor), np.sort(self.genuine)
 
-    def tar(self, far: float) -> float | None:
-        """At the lowest threshold that keeps to `far`, or None if the impostors are too few to tell."""
+    def threshold(self, far: float) -> float | None:
+        """The lowest that keeps to `far`, or None if the impostors are too few to tell."""
         place = _threshold_place(len(self.impostor), far)
-        return None if place is None else float(np.mean(self.genuine > self._ascending[0][place]))
+        return None if place is None else float(self._ascending[0][place])
+
+    def tar(self, far: float) -> float | None:
+        threshold = self.threshold(far)
+        return None if threshold is None else float(np.mean(self.genuine > threshold))
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """(FAR, TAR) with the threshold at each impostor's score, then below them all. A level run is its two ends."""
@@ -119,6 +123,7 @@ class Scores:
     def tar_metrics(self, fars: Sequence[float]) -> dict[str, Any]:
         return {
             "tar_at_far": {f"{far:g}": self.tar(far) for far in fars},
+            "threshold_at_far": {f"{far:g}": self.threshold(far) for far in fars},
             "nearest_tar_at_far": {f"{far:g}": self.nearest_point(far)[1] for far in fars},
             "nearest_far": {f"{far:g}": self.nearest_point(far)[0] for far in fars},
         }
@@ -128,6 +133,8 @@ class Scores:
         for far in fars:
             tar, (nearest_far, nearest_tar) = self.tar(far), self.nearest_point(far)
             yield f"TAR at FAR {far:g}", too_few if tar is None else f"{tar:.6f}"
+            if tar is not None:
+                yield "  threshold", f"{self.threshold(far):.4f}"
             yield "  nearest point", f"{nearest_tar:.6f} at FAR {nearest_far:.4g}"
 
 

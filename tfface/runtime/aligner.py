@@ -113,7 +113,7 @@ class Aligner:
         check_threads(threads)
         if min_score is not None and not 0.1 <= min_score <= 1:
             raise InputError(f"min_score must be from 0.1 to 1; got {min_score}")
-        self._workers, self._min_score = Workers(threads or count_cores()), min_score
+        self.threads, self._workers, self._min_score = threads, Workers(threads or count_cores()), min_score
         self.detector = Detector(detector)
         self._budget = PerProcess(lambda: _Budget(MAX_PHOTO_PIXELS * 3 // 2))
 
@@ -173,6 +173,8 @@ class Aligner:
             area = _GLANCE_AREA if which == "main" else _FULL_AREA
             photo = _Photo(image, area, lambda count: held.enter_context(self._budget.get().hold(count)), held.close)
             found, scale = self._find(photo, which)
+            if which == "all" and not self._min_score:
+                found = [face for face in found if self.detector.confirms(photo.pixels, face.scaled(1 / photo.divisor))]
             if found:
                 # The smallest face needs one of the photo's pixels for each of its crop's.
                 photo.need(photo.size.prod() * max(scale_of(similarity(face.landmarks)) for face in found) ** 2)

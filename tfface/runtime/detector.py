@@ -1,10 +1,8 @@
-"""Finds faces of any size with YuNet, through OpenCV."""
+"""Finds faces of any size with YuNet."""
 
-import collections
 import hashlib
 import math
 import os
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +11,13 @@ import cv2
 import numpy as np
 
 from tfface.core.errors import InputError
-from tfface.core.forks import PerProcess
 from tfface.core.options import FACE_SIZE
 from tfface.runtime.alignment import TEMPLATE, cut, move, rescale, similarity
 from tfface.runtime.detector_file import NAME, published_detector, read_detector
+from tfface.runtime.yunet import YuNet
 
 #: Below this score, a detection is often a hand, a hat or the back of a head.
 CONFIDENT = 0.6
-_OVERLAP = 0.3
 # YuNet's landmarks are at their best on faces up to this wide. Wider ones are sought in a smaller copy.
 _WIDEST = 192
 _LEVEL_STEP = 4
@@ -33,9 +30,10 @@ _MOST_LOOKS = 5
 UPRIGHT_DEGREES = 3
 # A look around a box, to tell which way up its face is.
 _AROUND_SIDE, _AROUND_BOX = 96, 60
+# A doubtful detection must show again in an aligned look, and a profile in that look's mirror image too.
+_DOUBTFUL, _CONFIRMED, _PROFILE_EYES = 0.8, 0.55, 0.25
+_CHECK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.65 + _AROUND_SIDE / 2
 _ROTATIONS = {1: cv2.ROTATE_90_CLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_COUNTERCLOCKWISE}
-
-_creating = PerProcess(threading.Lock)
 
 
 class Detection(NamedTuple):
@@ -99,41 +97,20 @@ class Detector:
     """One instance may be shared between threads."""
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self._weights = published_detector() if path is None else read_detector(Path(path))
-        self.digest = hashlib.sha256(self._weights).hexdigest()
-        # A network serves one thread at a time.
-        self._idle: collections.deque[cv2.FaceDetectorYN] = collections.deque()
+        weights = published_detector() if path is None else read_detector(Path(path))
+        self.digest = hashlib.sha256(weights).hexdigest()
         try:
+            self._network = YuNet(weights)
             self.detect(np.zeros((_SHORTEST_SIDE, _SHORTEST_SIDE, 3), np.uint8), CONFIDENT)
-        except (cv2.error, UnicodeDecodeError) as error:  # OpenCV's message may quote the file
-            raise InputError(f"{path or NAME}: is damaged, or not a YuNet face detector that OpenCV can run") from error
-
-    def _create(self) -> cv2.FaceDetectorYN:
-        # OpenCV 5 warns of a default that it sets itself. OpenCV 4 has these functions at its top level.
-        logs = getattr(cv2.utils, "logging", cv2)
-        with _creating.get():
-            level = logs.getLogLevel()
-            logs.setLogLevel(0)
-            try:
-                weights, config = np.frombuffer(self._weights, np.uint8), np.empty(0, np.uint8)
-                return cv2.FaceDetectorYN.create("onnx", weights, config, (32, 32), nms_threshold=_OVERLAP)
-            finally:
-                logs.setLogLevel(level)
+        except Exception as error:  # protobuf's and onnxruntime's errors share no narrower base
+            raise InputError(f"{path or NAME}: is damaged, or not a YuNet face detector") from error
 
     def detect(self, pixels: np.ndarray, min_score: float, turns: int = 0) -> list[Detection]:
         """One pass of the network over the image, turned clockwise. The best detection is first."""
         if turns:
             found = self.detect(cv2.rotate(pixels, _ROTATIONS[turns]), min_score)
             return [face.turned_back(turns, *pixels.shape[:2]) for face in found]
-        try:
-            network = self._idle.pop()
-        except IndexError:
-            network = self._create()
-        network.setInputSize(pixels.shape[1::-1])
-        network.setScoreThreshold(min_score)
-        rows = network.detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1]
-        self._idle.append(network)
-        rows = np.empty((0, 15)) if rows is None else rows[np.isfinite(rows).all(1)].astype(np.float64)
+        rows = self._network(pixels, min_score)
         return [Detection(row[:4], row[4:14].reshape(5, 2), float(row[14])) for row in rows]
 
     def find(self, pixels: np.ndarray, area: int, min_score: float, turns: int = 0) -> tuple[list[Detection], float]:
@@ -171,6 +148,19 @@ class Detector:
                     size = np.roll(seen.box[2:], turns) / scale
                     box = np.r_[move(seen.centre, back) - size / 2, size]
                     yield Detection(box, move(seen.landmarks, back), seen.score, turns)
+
+    def confirms(self, pixels: np.ndarray, face: Detection) -> bool:
+        """A hand or the back of a head has random landmarks, so aligning it leaves nothing like a face."""
+        if face.score >= _DOUBTFUL:
+            return True
+        look = cut(pixels, face.landmarks, _CHECK_TEMPLATE, _AROUND_SIDE)
+        is_profile = math.dist(*face.landmarks[:2]) < _PROFILE_EYES * face.width
+        return all(
+            any(
+                math.hypot(*seen.centre - _AROUND_SIDE / 2) < _AROUND_SIDE / 6 for seen in self.detect(view, _CONFIRMED)
+            )
+            for view in ([look, cv2.flip(look, 1)] if is_profile else [look])
+        )
 
     def look_again(self, pixels: np.ndarray, face: Detection) -> Detection:
         """The face with better landmarks. YuNet sees only part of a tilt, so this undoes it in a few steps."""

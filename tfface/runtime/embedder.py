@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,21 +11,37 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.folders import list_images
-from tfface.core.pretrained import locate_model
+from tfface.core.images import as_face
+from tfface.core.metadata import DEFAULT_FAR
+from tfface.core.pretrained import find_by_id, locate_model
 from tfface.core.progress import counted
 from tfface.core.vectors import cosines
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect
+from tfface.runtime.quality import quality_of, verdict
+from tfface.runtime.thresholds import Thresholds, check_rate
 
 log = logging.getLogger(__name__)
 
 
 class Comparison(NamedTuple):
     cosine: float
-    #: None if the model has no measured threshold.
+    #: None if the faces are too poor to judge, or the model has no measured threshold.
     same_person: bool | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A comparison, with what it rests on."""
+
+    cosine: float
+    same_person: bool | None
+    #: These two are None if the model has no measured threshold.
+    threshold: float | None
+    far: float | None
+    qualities: tuple[float, float]
 
 
 class Embedder(Model):
@@ -40,6 +57,8 @@ class Embedder(Model):
         input: str | None = None,
         align: bool | None = None,
         detector: str | os.PathLike[str] | None = None,
+        thresholds: str | os.PathLike[str] | None = None,
+        int8: bool = False,
     ) -> None:
         """Opens "sface" (the default), a run's folder, or a .tflite, .onnx or .engine file. It uses up to 8 cores.
 
@@ -48,9 +67,17 @@ class Embedder(Model):
 
         `align` says whether the images are photos, whose main faces are embedded, or aligned crops. Without it, one of
         112x112 or of the model's input size is a crop, and others are judged by the `detector`, as `Aligner` takes it.
+
+        `thresholds` is a file from `calibrate`, to use in place of the model's own. With `int8`, a pretrained model
+        runs with int8 weights, which is faster; others run as they are.
         """
-        super().__init__(locate_model(path), threads, input=input)
+        measured = Thresholds.load(thresholds) if thresholds else None
+        super().__init__(locate_model(path), threads, input=input, int8=int8)
         self._cropper = Cropper(align, detector, threads, [self.info.input_size])
+        #: None if none were measured.
+        self.thresholds = measured.for_model(self.info, thresholds) if measured else Thresholds.of(self.info)
+        self._is_calibrated, pretrained = bool(measured), find_by_id(self.info.model_id)
+        self._usual_length = pretrained.usual_length if pretrained else None
 
     @property
     def size(self) -> int:
@@ -99,10 +126,44 @@ class Embedder(Model):
             raise InputError(f"{folder}: none of its {len(names):,} images could be used")
         return Embeddings(kept, vectors[: len(kept)], self.info.model_id, skipped)
 
-    def compare(self, first: Image, second: Image) -> Comparison:
-        """The verdict uses `info.threshold`, which was measured for the false-accept rate `info.far`."""
-        cosine = float(cosines(*self.embed([first, second])))
-        return Comparison(cosine, None if self.info.threshold is None else cosine > self.info.threshold)
+    def _assess(self, run: Run, pixels: np.ndarray, _places: object = None) -> np.ndarray:
+        """Rows of an embedding and then its quality."""
+        embeddings = run([pixels])
+        quality = quality_of(pixels, embeddings, lambda decoys: run([decoys]), self._usual_length)
+        return np.column_stack([embeddings, quality])
+
+    def assess(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+        """What `embed` gives, and each face's quality: about 1 for a good portrait, and below 0.5 too poor to judge."""
+        rows = collect(self._map(self._cropper.stream(images), self._assess), (self.size + 1,), np.float32)
+        return rows[:, :-1], rows[:, -1]
+
+    def assess_crops(self, crops: Sequence[np.ndarray], *, alone: bool) -> tuple[np.ndarray, np.ndarray]:
+        """`assess` with no threads of its own. `alone` keeps it to the caller's core, as others are busy."""
+        engine, rows = self._engine.get(), [np.empty((0, self.size + 1), np.float32)]
+        for start in range(0, len(crops), engine.chunk):
+            pixels = np.array(
+                [as_face(crop, self.info.input_size) for crop in crops[start : start + engine.chunk]], np.float32
+            )
+            rows.append(self._assess(engine.run_in_worker if alone else engine.run, pixels))
+        joined = np.concatenate(rows)
+        return joined[:, :-1], joined[:, -1]
+
+    def judge(self, first: Image, second: Image, far: float | None = None) -> Verdict:
+        """`far` is the share of pairs of different people that may match: 0.001, or what the model was measured for."""
+        threshold, rate = self.info.threshold, self.info.far
+        if far is not None or self._is_calibrated:
+            check_rate("far", rate := DEFAULT_FAR if far is None else far)
+            threshold = self.thresholds.at(rate) if self.thresholds else None
+        embeddings, qualities = self.assess([first, second])
+        cosine, (one, other) = float(cosines(*embeddings)), qualities.tolist()
+        if threshold is None:
+            return Verdict(cosine, None, None, None, (one, other))
+        return Verdict(cosine, verdict(cosine, threshold, one, other), threshold, rate, (one, other))
+
+    def compare(self, first: Image, second: Image, far: float | None = None) -> Comparison:
+        """`judge` in brief."""
+        judged = self.judge(first, second, far)
+        return Comparison(judged.cosine, judged.same_person)
 
     def search(self, gallery: Embeddings, images: Images) -> np.ndarray:
         """The (images, gallery) cosines. Refuses a gallery that another model enrolled."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.files import atomic, check_version
-from tfface.core.vectors import normalise
+from tfface.core.vectors import lengths, normalise
 
 FORMAT_VERSION = 1
 
@@ -51,7 +51,9 @@ class Embeddings:
                 f"embeddings of model {self.model_id or 'unknown'} cannot be compared with those of model "
                 f"{other.model_id or 'unknown'}; enroll the faces again with one model"
             )
-        return normalise(self.embeddings) @ normalise(other.embeddings).T
+        # A gallery may fill the memory, so it is not copied.
+        products = normalise(self.embeddings, np.float32) @ other.embeddings.T
+        return np.divide(products, np.maximum(lengths(other.embeddings), 1e-30), dtype=np.float64)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with atomic(Path(path)) as draft, draft.open("wb") as file:

@@ -76,13 +76,15 @@ def _reopen(open_: Callable[[Path], Engine], path: Path, info: ModelInfo) -> Eng
 class Model:
     kind: ClassVar[str]
 
-    def __init__(self, path: str | os.PathLike[str], threads: int | None = None, *, input: str | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int | None = None, *, input: str | None = None, int8: bool = False
+    ) -> None:
         """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores."""
         check_threads(threads)
         path = Path(path)
         if path.is_dir():  # before the seconds that TensorFlow takes to load
             read_info(path).expect(self.kind, path)
-        open_ = functools.partial(open_engine, threads=threads or default_threads(), input=input)
+        open_ = functools.partial(open_engine, threads=threads or default_threads(), input=input, int8=int8)
         engine = open_(path)
         self.info = engine.info
         self.info.expect(self.kind, path)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tfface.core.errors import InputError
 from tfface.core.pretrained import names_pretrained
 from tfface.core.quiet import silenced
+from tfface.runtime.aligner import Aligner
 from tfface.runtime.model import Model
 
 ModelT = TypeVar("ModelT", bound=Model)
@@ -21,18 +22,23 @@ def open_model(cls: type[ModelT], path: Path | None, threads: int = 0, **options
         return opener(path, threads or None, **options)
 
 
-def check_output(path: Path, *suffixes: str) -> None:
-    """Fails now what would otherwise fail after the work. With `suffixes` it is a file, else a folder."""
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise InputError(f"{path}: --out must end in {' or '.join(suffixes)}")
+def open_aligner(detector: Path | None) -> Aligner | None:
+    """A detector that the user names is checked at once. The published one waits until a photo needs it."""
+    return Aligner(detector) if detector else None
+
+
+def check_output(path: Path, *suffixes: str, flag: str = "--out") -> None:
+    """Fails now what would otherwise fail after the work. With `suffixes` it is a file, of any kind for ""."""
+    if any(suffixes) and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: {flag} must end in {' or '.join(suffixes)}")
     if path.exists() and path.is_dir() == bool(suffixes):
-        raise InputError(f"{path}: --out must be a {'file' if suffixes else 'folder'}")
+        raise InputError(f"{path}: {flag} must be a {'file' if suffixes else 'folder'}")
     home = next(folder for folder in (path, *path.absolute().parents)[bool(suffixes) :] if folder.exists())
     if not (home.is_dir() and os.access(home, os.W_OK)):
         raise InputError(f"{path}: cannot be written, as {home} is not a folder that you may write in")
 
 
-def check_outside(out: Path, folder: Path) -> None:
+def check_outside(out: Path, folder: Path, flag: str = "--out") -> None:
     """Images written inside an input folder would be read as input next time."""
     if out.resolve().is_relative_to(folder.resolve()):
-        raise InputError(f"{out}: --out must be outside the input folder {folder}")
+        raise InputError(f"{out}: {flag} must be outside the input folder {folder}")

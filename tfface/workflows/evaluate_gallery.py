@@ -1,21 +1,28 @@
 """Scores identification of a folder of probes in a gallery."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from tfface.core.errors import InputError, detached, first_few
 from tfface.core.folders import check_folder
 from tfface.core.progress import counted
-from tfface.data.protocols.gallery import read_gallery
+from tfface.core.threads import ending
+from tfface.data.protocols.gallery import People, read_gallery
 from tfface.evaluation.identification import Identification, Search, identify, pool
 from tfface.evaluation.verification import METRICS_VERSION, format_table
 from tfface.report.plots import plot_searches
+from tfface.runtime.aligner import NoFaceError
+from tfface.runtime.cropper import NOALIGN
 from tfface.runtime.embedder import Embedder
 from tfface.workflows.common import check_outside, open_model
 from tfface.workflows.interface import workflow
 from tfface.workflows.scores_folder import ScoresFolder
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,24 @@ class GalleryResult(Identification):
     def table(self) -> str:
         left_out = [("left out", f"{len(self.copies):,} probes that copy a photo in the gallery")] * bool(self.copies)
         return format_table([*Search([self], [self]).rows(), *left_out])
+
+
+def _embed(embedder: Embedder, people: People, role: str, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The embeddings, and which photos have a face. The others' rows are zeros."""
+    embeddings, found = np.zeros((len(people.paths), embedder.size), np.float32), np.ones(len(people.paths), bool)
+    with ending(results := embedder.stream(counted(people.paths, role, "face"), mirror=mirror)):
+        for row, result in enumerate(results):
+            if isinstance(result, NoFaceError):
+                found[row] = False
+            elif isinstance(result, InputError):
+                raise detached(result)
+            else:
+                embeddings[row] = result
+    if missed := [path for path, has_face in zip(people.paths, found, strict=True) if not has_face]:
+        if 2 * len(missed) > len(found):
+            raise InputError(f"{first_few(missed)}: no face was found; if they are aligned crops, {NOALIGN}")
+        log.warning("No face was found in %d of the photos of the %s: %s", len(missed), role, first_few(missed))
+    return embeddings, found
 
 
 @workflow()
@@ -45,7 +70,7 @@ def evaluate_gallery(
     """Searches a gallery for each probe. Both are photos or aligned faces, in one folder a person.
 
     Probes of people who are not in the gallery give the open-set figures; probes that copy a photo in the gallery are
-    left out.
+    left out. A probe without a face is a miss.
 
     Args:
         model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
@@ -72,13 +97,17 @@ def evaluate_gallery(
     scores = ScoresFolder(out, "gallery")
     embedder = open_model(Embedder, model, threads, input=input, align=align, detector=detector)
     known, seen, copies = read_gallery(gallery, probes)
-    enrolled, labels = embedder.embed(counted(known.paths, "gallery", "face"), mirror=mirror), known.labels
+    enrolled, has_face = _embed(embedder, known, "gallery", mirror)
+    enrolled, labels = enrolled[has_face], known.labels[has_face]
     if enroll == "mean":
         labels, groups = np.unique(labels, return_inverse=True)
         enrolled = pool(enrolled, np.arange(len(groups)), groups, len(labels))
-    found = identify(
-        embedder.embed(counted(seen.paths, "probes", "face"), mirror=mirror), seen.labels, enrolled, labels
-    )
+    sought, has_face = _embed(embedder, seen, "probes", mirror)
+    found = identify(sought, seen.labels, enrolled, labels)
+    # A photo without a face counts against the score, so that a worse detector cannot raise it.
+    lost = np.isin(seen.labels, known.labels) & ~(has_face & found.mated)
+    people = len(np.unique(known.labels))
+    found = Identification(np.where(lost, people, found.ranks), np.where(has_face, found.top_scores, -1), people)
     search = Search([found], [found])
     scores.save(
         lambda: {"format_version": METRICS_VERSION, **search.metrics(), "copies": len(copies)},

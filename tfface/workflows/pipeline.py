@@ -121,7 +121,7 @@ def run_pipeline(
     if not labeled:
         log.info("No --labeled was given, so the data is %s", _SYNTHETIC)
         labeled, unlabeled = ([folder] for folder in _drawn_faces(out / "drawn_faces"))
-    people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
+    people, footage = load_labeled(labeled), load_unlabeled(unlabeled, detector=detector) if unlabeled else None
     if not own_augmenter.is_started:
         planning.check_crops(cropper, delivery.run, validation, people, footage)
     split = split_faces(people, footage, validation, chosen.holdout, init, delivery.run, own_augmenter)

@@ -161,7 +161,7 @@ def write_report(
     check_output(out, ".html", ".htm")
     subjects, benchmarks = _subjects(model, input, run), _benchmarks(pairs, images, groups)
     augmenter_run = _augmenter_run(augmenter) if augmenter else None
-    footage = load_unlabeled(unlabeled) if unlabeled else None
+    footage = load_unlabeled(unlabeled, detector=detector) if unlabeled else None
     with silenced():
         sides = [read_info(subject.model, subject.input).input_size for subject in subjects]
     cropper = Cropper(align, detector, threads or None, sides)

@@ -54,7 +54,7 @@ def train_augmenter(
     recipe = Recipe(AugmenterOptions, config, options, run := Run(out))
     chosen, loop = recipe.read(AugmenterOptions), recipe.read(LoopOptions)
     planning.check_sources(out, *labeled, *unlabeled)
-    people, footage = load_unlabeled(labeled), load_unlabeled(unlabeled)
+    people, footage = load_unlabeled(labeled, videos=False), load_unlabeled(unlabeled, detector=detector)
     planning.check_crops(crop_checker(align, detector), run, None, people, footage)
     if run.began_at_version_1:
         people, footage = people.as_version_1_listed(), footage.as_version_1_listed()
@@ -105,7 +105,7 @@ def train_embedder(
     recipe = Recipe(EmbedderOptions, config, options, run := Run(out), default=default_recipe(init))
     chosen = planning.embedder_options(recipe, init, options)
     trained, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
-    people, footage = load_labeled(labeled), load_unlabeled(unlabeled) if unlabeled else None
+    people, footage = load_labeled(labeled), load_unlabeled(unlabeled, detector=detector) if unlabeled else None
     planning.check_crops(crop_checker(align, detector), run, validation, people, footage)
     split = split_faces(people, footage, validation, chosen.holdout, init, run)
     trainer(planning.embedder_job(run, recipe, chosen, split, trained, init))

@@ -1,28 +1,31 @@
 """Keeps a folder of aligned crops in step with a folder of photos."""
 
-import hashlib
 import itertools
 import logging
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from tfface.core.errors import InputError, first_few
 from tfface.core.files import atomic
-from tfface.core.folders import list_images
+from tfface.core.folders import further_face_name, list_images
 from tfface.core.images import encode_image
 from tfface.core.progress import counted
 from tfface.core.threads import ending
+from tfface.core.video import is_video
 from tfface.data.crops.manifest import FOLDER, Manifest, Stamp, open_manifest
+from tfface.data.crops.videos import VideoCutter
 from tfface.runtime.aligner import Aligner, NoFaceError, Which
 
 log = logging.getLogger(__name__)
 
 NO_FACE_LIST = f"{FOLDER}/no_face.txt"
 UNREADABLE_LIST = f"{FOLDER}/unreadable.txt"
-# File systems take 255 bytes, and further faces add to the name.
-_LONGEST_NAME = 240
+
+#: For each file, its crops by name, and why it could not be read.
+_Crops: TypeAlias = Iterator[tuple[dict[str, bytes], InputError | None]]
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Outcome:
     kept: int = 0
     no_face: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    #: How many of `photos` are videos.
+    videos: int = 0
 
     def count(self, photo: str, crops: int) -> None:
         self.crops += crops
@@ -44,7 +49,9 @@ class Outcome:
 
     def describe(self) -> str:
         kept = f" ({self.kept:,} done earlier)" if self.kept else ""
-        lines = [f"{self.out} has {self.crops:,} faces from {self.photos:,} photos{kept}"]
+        counts = {"photos": self.photos - self.videos, "videos": self.videos}
+        sources = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+        lines = [f"{self.out} has {self.crops:,} faces from {sources}{kept}"]
         missed = [("No face in", self.no_face, NO_FACE_LIST), ("Could not read", self.unreadable, UNREADABLE_LIST)]
         for label, names, listing in missed:
             if names:
@@ -55,10 +62,7 @@ class Outcome:
 def _crop_names(photo: str, photos: Collection[str]) -> Iterator[str]:
     """The main face takes the photo's own name, so that whatever lists the photos also lists their crops."""
     yield photo
-    folder, slash, file = photo.rpartition("/")
-    if len(os.fsencode(file)) > _LONGEST_NAME:
-        file = f"{file[:40]}~{hashlib.sha256(os.fsencode(file)).hexdigest()[:16]}"
-    further = (f"{folder}{slash}{file}.face{number}{os.path.splitext(photo)[1]}" for number in itertools.count(2))
+    further = (further_face_name(photo, number) for number in itertools.count(2))
     yield from (name for name in further if name not in photos)
 
 
@@ -102,29 +106,39 @@ def _write_list(path: Path, names: list[str]) -> None:
         draft.write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
 
 
-def update_crops(aligner: Aligner, images: Path, out: Path, which: Which) -> Outcome:
-    """Aligns the photos that `out` lacks, and drops the crops of those that changed or are gone."""
-    settings = aligner.settings(which)
-    stamps = {name: _stamp(os.path.join(images, name), settings) for name in list_images(images, unread=True)}
+def _photo_crops(aligner: Aligner, images: Path, names: list[str], which: Which, taken: Collection[str]) -> _Crops:
+    with ending(results := aligner.stream_faces((os.path.join(images, name) for name in names), which)):
+        for name, result in zip(names, results, strict=True):
+            if isinstance(result, InputError):
+                yield {}, None if isinstance(result, NoFaceError) else result
+            else:
+                files = (encode_image(face.pixels, os.path.splitext(name)[1]) for face in result)
+                yield dict(zip(_crop_names(name, taken), files, strict=False)), None
+
+
+def update_crops(aligner: Aligner, cutter: VideoCutter, images: Path, out: Path, which: Which) -> Outcome:
+    """Aligns the photos and videos that `out` lacks, and drops the crops of those that changed or are gone."""
+    settings, listed = aligner.settings(which), list_images(images, unread=True, videos=True)
+    stamps = {name: _stamp(os.path.join(images, name), settings) for name in listed}
     with open_manifest(out) as manifest:
         finished = _keep_finished(manifest, images, out, stamps)
-        outcome = Outcome(out, len(stamps), kept=len(finished))
+        outcome = Outcome(out, len(stamps), kept=len(finished), videos=sum(map(is_video, stamps)))
         for name, count in finished.items():
             outcome.count(name, count)
 
-        names = [name for name in stamps if name not in finished]
-        results = aligner.stream_faces((os.path.join(images, name) for name in names), which)
-        with ending(results):
-            for name, result in zip(counted(names, "aligning", "photo"), results, strict=True):
-                if isinstance(result, InputError) and not isinstance(result, NoFaceError):
-                    # Left out of the manifest, so that the next run tries it again.
-                    log.warning("Skipping %s", result)
+        names = sorted((name for name in stamps if name not in finished), key=is_video)
+        photos = _photo_crops(aligner, images, [name for name in names if not is_video(name)], which, stamps)
+        with ending(photos):
+            for name in counted(names, "aligning", "file"):
+                crops, error = cutter.crops(images, name, which) if is_video(name) else next(photos)
+                if error:
+                    log.warning("Could not read all of %s" if crops else "Skipping %s", error)
                     outcome.unreadable.append(name)
-                    continue
-                faces = [] if isinstance(result, InputError) else result
-                files = (encode_image(face.pixels, os.path.splitext(name)[1]) for face in faces)
-                manifest.add(name, stamps[name], dict(zip(_crop_names(name, stamps), files, strict=False)))
-                outcome.count(name, len(faces))
+                # What is unreadable is left out, or stamped as changed, so that the next run tries it again.
+                if crops or not error:
+                    crops = {crop: content for crop, content in crops.items() if crop == name or crop not in stamps}
+                    manifest.add(name, stamps[name]._replace(modified=-1) if error else stamps[name], crops)
+                    outcome.count(name, len(crops))
 
         outcome.no_face.sort()
         _write_list(out / NO_FACE_LIST, outcome.no_face)

@@ -1,6 +1,5 @@
 """Sets people aside from a labeled set, and draws pairs of them to validate on."""
 
-import itertools
 import logging
 from collections.abc import Collection
 
@@ -8,8 +7,7 @@ import numpy as np
 
 from tfface.core.errors import first_few
 from tfface.data.protocols.copies import Thumbnails
-from tfface.data.protocols.folds import DEFAULT_FOLDS
-from tfface.data.protocols.pairs import Pairs
+from tfface.data.protocols.pairs import Pairs, balanced_pairs
 from tfface.data.protocols.trained_on import TrainedOn, name_digest
 from tfface.data.sources.faces import FaceSet
 
@@ -17,7 +15,6 @@ log = logging.getLogger(__name__)
 
 _MOST_PEOPLE_ASIDE = 500
 _MOST_FACES_EACH = 8
-_MOST_PAIRS_EACH_KIND = 3000
 
 
 def _candidates(faces: FaceSet, share: float) -> tuple[np.ndarray, int]:
@@ -79,19 +76,4 @@ def _unseen_faces(faces: FaceSet, chosen: list[int], earlier: TrainedOn) -> list
 def draw_pairs(faces: FaceSet, chosen: list[int], earlier: TrainedOn) -> Pairs | None:
     """Pairs of the chosen people, if both kinds can be had. They ignore the seed, so that runs can be compared."""
     kept = _unseen_faces(faces, chosen, earlier) if chosen else []
-    labels, rng = faces.labels[kept], np.random.default_rng(0)
-    runs = itertools.groupby(range(len(kept)), key=labels.__getitem__)
-    genuine = np.array([pair for _, run in runs for pair in itertools.combinations(run, 2)])
-    impostor = np.flatnonzero(np.triu(labels[:, None] != labels))
-    each_kind = min(len(genuine), len(impostor), _MOST_PAIRS_EACH_KIND)
-    if not each_kind:
-        return None
-    genuine, impostor = (kind[rng.choice(len(kind), each_kind, replace=False)] for kind in (genuine, impostor))
-    # The kinds alternate, so that every fold has both.
-    drawn = [genuine, np.transpose(np.divmod(impostor, len(kept)))]
-    return Pairs(
-        [faces.source(index) for index in kept],
-        [faces.people[label] for label in labels],
-        np.stack(drawn, axis=1).reshape(-1, 2),
-        min(DEFAULT_FOLDS, 2 * each_kind),
-    )
+    return balanced_pairs([faces.source(index) for index in kept], [faces.people[i] for i in faces.labels[kept]])

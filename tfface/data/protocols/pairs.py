@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import hashlib
+import itertools
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.folders import check_folder, list_images
+from tfface.core.folders import check_folder, identity_of, list_images, list_labeled
 from tfface.core.images import Encoded
 from tfface.core.vectors import normalise
 from tfface.data.crops.manifest import FOLDER
@@ -23,6 +24,9 @@ from tfface.data.sources.faces import digest_files
 from tfface.evaluation.verification import pair_cosines
 
 _MOST_IMAGES_TO_CROSS = 5000
+_MOST_PAIRS_EACH_KIND = 3000
+# Else one much photographed person would give most of the genuine pairs.
+_MOST_IMAGES_EACH = 8
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,36 @@ class Pairs:
     def fingerprint(self) -> str:
         names = self.people or [hashlib.sha256(np.c_[self.indices, self.same].astype("<i8").tobytes()).hexdigest()]
         return f"{len(self.indices):,} pairs ({digest_files(names, self.images)})"
+
+
+def balanced_pairs(images: Sequence[str | Encoded], people: list[str]) -> Pairs | None:
+    """As many random pairs of one person as of two, the same every time. Each person's images must be adjacent."""
+    labels, rng = np.unique(people, return_inverse=True)[1], np.random.default_rng(0)
+    runs = itertools.groupby(range(len(images)), key=labels.__getitem__)
+    genuine = np.array([pair for _, run in runs for pair in itertools.combinations(run, 2)])
+    impostor = np.flatnonzero(np.triu(labels[:, None] != labels))
+    each_kind = min(len(genuine), len(impostor), _MOST_PAIRS_EACH_KIND)
+    if not each_kind:
+        return None
+    genuine, impostor = (kind[rng.choice(len(kind), each_kind, replace=False)] for kind in (genuine, impostor))
+    # The kinds alternate, so that every fold has both.
+    drawn = np.stack([genuine, np.transpose(np.divmod(impostor, len(images)))], axis=1).reshape(-1, 2)
+    return Pairs(images, people, drawn, min(DEFAULT_FOLDS, 2 * each_kind))
+
+
+def pairs_of_people(folder: Path) -> Pairs:
+    """Draws pairs from one folder a person."""
+    rng, names_of = np.random.default_rng(0), collections.defaultdict(list)
+    for name in list_labeled(folder):
+        names_of[identity_of(name)].append(name)
+    # Those with one image give no genuine pair, so they are the first to go from a large set.
+    people = sorted(rng.permutation(sorted(names_of)).tolist(), key=lambda person: len(names_of[person]) < 2)
+    names = [name for person in people for name in rng.permutation(names_of[person])[:_MOST_IMAGES_EACH].tolist()]
+    names = names[:_MOST_IMAGES_TO_CROSS]
+    if not (pairs := balanced_pairs([os.path.join(folder, name) for name in names], list(map(identity_of, names)))):
+        raise InputError(f"{folder}: needs one folder a person, for two people or more, and one with two images")
+    used, indices = np.unique(pairs.indices, return_inverse=True)
+    return Pairs([pairs.images[i] for i in used], [pairs.people[i] for i in used], indices.reshape(-1, 2), pairs.folds)
 
 
 def _checked(path: Path, pairs: Pairs) -> Pairs:

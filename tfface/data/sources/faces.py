@@ -15,11 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from tfface.core.errors import InputError, first_few
-from tfface.core.folders import is_generated
+from tfface.core.folders import is_generated, is_video_crop
 from tfface.core.images import FIRST_SUFFIXES, Encoded, Source, pixel_digest, read_face
 from tfface.core.options import FACE_SIZE
+from tfface.data.crops.videos import VideoCutter
 from tfface.data.sources.files import Files, open_source
 from tfface.data.sources.records import Records, renumber
+from tfface.runtime.aligner import Aligner
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +152,8 @@ class FaceSet:
         kept = np.ones(self._starts[-1], bool)
         for root, part, start in zip(self.roots, self._parts, self._starts, strict=False):
             for row in range(len(part) if _is_folder(root, part) else 0):
-                kept[start + row] = os.path.splitext(part.name(row))[1].lower() in FIRST_SUFFIXES
+                name = part.name(row)
+                kept[start + row] = os.path.splitext(name)[1].lower() in FIRST_SUFFIXES and not is_video_crop(name)
         return self if kept.all() else self.subset(np.flatnonzero(kept[self._places]))
 
     def _signature(self) -> list[str]:
@@ -230,9 +233,12 @@ class FaceSet:
             self._try_decode(index)
 
 
-def load_unlabeled(roots: Sequence[Path], size: int = FACE_SIZE) -> FaceSet:
-    """Every image of the folders (at any depth), lists and .rec files."""
-    faces = FaceSet(roots, [open_source(root, labeled=False) for root in roots], size)
+def load_unlabeled(
+    roots: Sequence[Path], size: int = FACE_SIZE, *, videos: bool = True, detector: Path | None = None
+) -> FaceSet:
+    """Every image of the folders (at any depth), lists and .rec files, and the faces in any videos."""
+    cutter = VideoCutter(lambda: Aligner(detector)) if videos else None
+    faces = FaceSet(roots, [open_source(root, False, cutter) for root in roots], size)
     faces.check()
     return faces
 

@@ -1,6 +1,5 @@
 """Makes an embedder of someone else's file, whatever its format: what to feed it, and which output to keep."""
 
-import hashlib
 import logging
 import math
 import re
@@ -20,7 +19,7 @@ from tfface.core.conventions import (
     parse_input,
 )
 from tfface.core.errors import InputError, first_few
-from tfface.core.metadata import AS_PUBLISHED, ModelInfo
+from tfface.core.metadata import AS_PUBLISHED, DEFAULT_FAR, ModelInfo, foreign_id
 from tfface.core.options import FACE_SIZE
 from tfface.core.pretrained import find_by_hash
 
@@ -161,17 +160,15 @@ class ForeignModel:
         if known and self.convention != own:
             log.warning("%s: takes --input=%s, and is run with --input=%s as you ask", path, own, self.convention)
 
-        identity = f"{sha256} {self.convention} {list(outputs).index(self.output)}"
-        identity += f" {image.height}" * (image.height != FACE_SIZE)
-        measured = known if self.convention == own else None
+        threshold = known.thresholds.get(DEFAULT_FAR) if known and self.convention == own else None
         #: Describes the model as tfface runs it, on RGB pixels.
         self.info = ModelInfo(
             "embedder",
-            hashlib.sha256(identity.encode()).hexdigest()[:16],
+            foreign_id(sha256, self.convention, list(outputs).index(self.output), image.height),
             image.height,
             outputs[self.output][0].size,
-            measured.threshold if measured else None,
-            measured.far if measured else None,
+            threshold,
+            DEFAULT_FAR if threshold else None,
             precision=AS_PUBLISHED,
         )
 

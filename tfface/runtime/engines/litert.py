@@ -84,11 +84,14 @@ class LiteRTEngine(Engine):
 
     chunk = 8
 
-    def __init__(self, path: Path, threads: int, input: str | None = None) -> None:
+    def __init__(
+        self, path: Path, threads: int, input: str | None = None, *, content: bytes = b"", sha256: str = ""
+    ) -> None:
+        """`content` stands in for the file of that `sha256`, and counts as the same model."""
         self.workers = threads
         self._lock = threading.Lock()
         self._idle: collections.deque[Session] = collections.deque()
-        self._content = read_model_file(path)
+        self._content = content or read_model_file(path)
         try:
             if not schema.Model.ModelBufferHasIdentifier(self._content, 0):
                 raise ValueError("it does not start as one")
@@ -107,7 +110,8 @@ class LiteRTEngine(Engine):
         if image is None:
             self.info = ModelInfo.from_json(metadata, path)
             return
-        self.foreign = ForeignModel(path, hashlib.sha256(self._content).hexdigest(), image, self._shared.call, input)
+        sha256 = sha256 or hashlib.sha256(self._content).hexdigest()
+        self.foreign = ForeignModel(path, sha256, image, self._shared.call, input)
         detail = self._shared.inputs[0]
         check_input_range(self.foreign.convention, path, np.dtype(detail["dtype"]), *detail["quantization"])
         self.info = self.foreign.info

@@ -28,7 +28,7 @@ _INPUT_TYPES = {
 
 
 def open_session(
-    content: bytes, threads: int = 0, *, fold_weights: bool = False, optimise: bool = True
+    content: bytes, threads: int = 0, *, fold_weights: bool = False, optimise: bool = True, any_size: bool = False
 ) -> onnxruntime.InferenceSession:
     """`fold_weights` dequantises stored weights once. Otherwise they stay quantised, for int8 kernels."""
     options = onnxruntime.SessionOptions()
@@ -37,6 +37,8 @@ def open_session(
     # Spinning workers would take the core that decodes the next images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_quant_qdq", str(int(fold_weights)))
+    # Otherwise it keeps a plan for each size that it has seen.
+    options.enable_mem_pattern = not any_size
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

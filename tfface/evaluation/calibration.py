@@ -1,0 +1,76 @@
+"""Measures the cosines that different people exceed, with labels or without."""
+
+import numpy as np
+
+from tfface.core.errors import InputError
+from tfface.evaluation.verification import FEWEST_FALSE_ACCEPTS, allowed_errors
+from tfface.runtime.quality import discounted, poorness
+
+#: All their pairs take 100 MB.
+MOST_FACES = 5000
+FEWEST_PEOPLE = 10
+_RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+# Two groups are one person if their mean cosine is this many deviations above that of strangers.
+_LINK_DEVIATIONS = 5
+_HIGHEST_LINK = 0.75
+
+
+def link_level(cosines: np.ndarray) -> float:
+    """From the lower half of the cosines, which pairs of one person hardly reach."""
+    step = -(-len(cosines) // 1000)
+    sample = cosines[::step, ::step]
+    low, middle = np.arctanh(np.quantile(sample[np.triu_indices(len(sample), 1)], [0.1587, 0.5]).clip(-0.99, 0.99))
+    return min(float(np.tanh(middle + _LINK_DEVIATIONS * (middle - low))), _HIGHEST_LINK)
+
+
+def cluster(cosines: np.ndarray, level: float, tracks: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """Average linkage down to `level`. Faces with equal `tracks` are joined, and with equal `frames` kept apart.
+
+    Returns each face's cluster. It follows chains of nearest neighbours, which takes quadratic time.
+    """
+    links = np.where(frames[:, None] == frames, np.float32(-np.inf), cosines)
+    labels, sizes = np.arange(len(links)), np.ones(len(links), np.float32)
+
+    def join(kept: int, gone: int) -> None:
+        share = sizes[gone] / (sizes[kept] + sizes[gone])
+        links[kept] = links[:, kept] = (1 - share) * links[kept] + share * links[gone]
+        links[gone] = links[:, gone] = -np.inf
+        sizes[kept] += sizes[gone]
+        labels[labels == gone] = kept
+
+    _, firsts, track_of = np.unique(tracks, return_index=True, return_inverse=True)
+    for face in np.flatnonzero(firsts[track_of] != labels).tolist():
+        join(firsts[track_of[face]], face)
+    for start in firsts.tolist():
+        chain = [start]
+        while chain:
+            top = chain[-1]
+            other = int(links[top].argmax())
+            if links[top, other] <= level:
+                chain.pop()
+            elif len(chain) > 1 and links[top, chain[-2]] >= links[top, other]:
+                join(chain[-2], chain.pop())
+            else:
+                chain.append(other)
+    return labels
+
+
+def measure(cosines: np.ndarray, qualities: np.ndarray, people: np.ndarray, source: object) -> dict[float, float]:
+    """The threshold for each false-accept rate that these faces are enough to show."""
+    poor, count = poorness(qualities).astype(np.float32), len(np.unique(people))
+    rows = (
+        discounted(cosines[row, :row], poor[row] * poor[:row])[people[:row] != people[row]]
+        for row in range(len(people))
+    )
+    impostor = np.sort(np.concatenate([np.empty(0, np.float32), *rows]))
+    # Many pairs of the same few people say little of the rare two who look alike.
+    rates = [far for far in _RATES if far * len(impostor) >= FEWEST_FALSE_ACCEPTS and far * count**2 >= 0.1]
+    if count < FEWEST_PEOPLE or len(rates) < 2:
+        raise InputError(
+            f"{source}: has {len(people):,} usable faces of {count:,} people, and calibrating takes about 50 or more, "
+            f"of at least {FEWEST_PEOPLE} people"
+        )
+    measured = {far: float(impostor[-1 - allowed_errors(len(impostor), far)]) for far in rates}
+    if measured[rates[1]] > 0.99:
+        raise InputError(f"{source}: many of its different people have the very same face; look for copied folders")
+    return {far: round(cosine, 4) for far, cosine in measured.items() if cosine <= 0.99}

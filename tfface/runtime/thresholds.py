@@ -1,0 +1,97 @@
+"""The cosine that different people exceed, at any rate."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from tfface.core.errors import InputError
+from tfface.core.files import check_version, write_json
+from tfface.core.metadata import ModelInfo
+from tfface.core.pretrained import find_by_id
+
+FORMAT_VERSION = 1
+#: For a search: the share of people outside the gallery who get a name.
+DEFAULT_FPIR = 0.01
+# Some people resemble many others, which a few faces do not average out.
+_FEWEST_FACES = 10
+_MOST_BYTES = 2**16
+
+
+def check_rate(name: str, rate: float) -> None:
+    if not 1e-9 <= rate <= 0.5:
+        raise InputError(f"--{name} is a share, from 1e-09 to 0.5, such as 0.01 for 1%; got {rate:g}")
+
+
+def _deviations(far: float) -> float:
+    return -NormalDist().inv_cdf(far)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    model_id: str
+    #: For each false-accept rate that was measured, its threshold.
+    measured: Mapping[float, float]
+
+    def at(self, far: float) -> float:
+        """Impostors' cosines are nearly normal after Fisher's transform, so a line there reaches the other rates."""
+        points = sorted((_deviations(rate), math.atanh(cosine)) for rate, cosine in self.measured.items())
+        if len(points) == 1:  # strangers' embeddings are about perpendicular
+            points.insert(0, (0.0, 0.0))
+        (places, values), wanted = np.transpose(points), _deviations(far)
+        # Over a few points, as the last alone is the least certain.
+        slope = (values[-1] - values[-3:][0]) / (places[-1] - places[-3:][0])
+        beyond = wanted - np.clip(wanted, places[0], places[-1])
+        return math.tanh(np.interp(wanted, places, values) + slope * beyond)
+
+    def for_search(self, fpir: float, faces: int) -> float:
+        """Each face in a gallery is one more chance to name a stranger."""
+        return self.at(-math.expm1(math.log1p(-fpir) / max(faces, _FEWEST_FACES)))
+
+    def for_model(self, info: ModelInfo, source: object) -> "Thresholds":
+        if self.model_id != info.model_id:
+            raise InputError(f"{source}: was measured for model {self.model_id}, and this one is {info.model_id}")
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"model_id": self.model_id, "threshold_at_far": {f"{far:g}": t for far, t in self.measured.items()}}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Thresholds":
+        measured = {float(far): float(cosine) for far, cosine in stored["threshold_at_far"].items()}
+        cosines = [measured[far] for far in sorted(measured, reverse=True)]
+        in_range = all(0 < far < 0.5 and abs(cosine) < 1 for far, cosine in measured.items())
+        if not (measured and in_range and cosines == sorted(cosines)):
+            raise ValueError("thresholds must lie between -1 and 1, and rise as their rates fall from 0.5 to 0")
+        return cls(str(stored["model_id"]), measured)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_json(Path(path), {"format_version": FORMAT_VERSION, **self.to_dict()})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Thresholds":
+        with open(path, "rb") as file:
+            content = file.read(_MOST_BYTES)
+        try:
+            stored = json.loads(content)
+            check_version(Path(path), stored["format_version"], FORMAT_VERSION)
+            return cls.from_dict(stored)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(f"{path}: is damaged, or not from `tfface calibrate` ({error})") from error
+
+    @classmethod
+    def of(cls, info: ModelInfo) -> "Thresholds | None":
+        """Those that come with a model."""
+        if (pretrained := find_by_id(info.model_id)) and pretrained.thresholds:
+            return cls(info.model_id, pretrained.thresholds)
+        if info.threshold is None or info.far is None or not (0 < info.threshold < 1 and 0 < info.far < 0.5):
+            return None
+        return cls(info.model_id, {info.far: info.threshold})

@@ -1,0 +1,160 @@
+"""Measures a model's thresholds on the user's own faces."""
+
+import collections
+import logging
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfface.core.errors import InputError
+from tfface.core.folders import identity_of, list_footage, list_labeled, origin_of
+from tfface.core.progress import counted
+from tfface.core.threads import ending
+from tfface.core.video import is_video
+from tfface.evaluation.calibration import MOST_FACES, cluster, link_level, measure
+from tfface.evaluation.verification import format_table
+from tfface.runtime.aligner import Which
+from tfface.runtime.embedder import Embedder
+from tfface.runtime.gallery import Gallery
+from tfface.runtime.scanner import Scanner
+from tfface.runtime.thresholds import Thresholds
+from tfface.runtime.tracks import Sighting
+from tfface.workflows.common import check_output, open_aligner, open_model
+from tfface.workflows.interface import workflow
+from tfface.workflows.keywords import Paths
+
+log = logging.getLogger(__name__)
+
+# One who is seen very often would stand for everyone.
+_MOST_FILES_EACH = 20
+# Strangers are hardly ever this alike, so footage of a few people cannot pass for footage of many.
+_LINK_FAR = 1e-6
+
+
+@dataclass(frozen=True)
+class Calibration:
+    thresholds: Thresholds
+    #: The usable ones that were measured on, and their people, who are estimated if there are no labels.
+    faces: int
+    people: int
+    unusable: int
+    #: The model's own.
+    earlier: Thresholds | None
+
+    def table(self) -> str:
+        rows = [("faces", f"{self.faces:,} of {self.people:,} people; {self.unusable:,} more were unusable")]
+        for far, threshold in self.thresholds.measured.items():
+            own = f" (the model's own: {self.earlier.at(far):.4f})" if self.earlier else ""
+            rows.append((f"FAR {far:g}", f"threshold {threshold:.4f}{own}"))
+        return format_table(rows)
+
+
+class _Face(NamedTuple):
+    sighting: Sighting
+    #: Equal for faces that are known to be one person, and for those that are known to be two.
+    track: Hashable
+    frame: Hashable
+
+
+def _sample(items: Sequence[Any], most: int) -> list[Any]:
+    return [items[place] for place in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
+
+
+def _labeled_files(folder: Path) -> dict[str, str]:
+    """Each file's person."""
+    files_of = collections.defaultdict(list)
+    for name in list_labeled(folder, footage=True):
+        files_of[identity_of(name)].append(os.path.join(folder, name))
+    if not files_of:
+        raise InputError(f"{folder}: needs one folder a person, as in PERSON/1.jpg")
+    return {file: person for person, files in files_of.items() for file in _sample(files, _MOST_FILES_EACH)}
+
+
+def _faces(scanner: Scanner, files: list[str], person_of: dict[str, str]) -> Iterator[_Face]:
+    which: Which = "main" if person_of else "all"
+    with ending(results := scanner.scan(files, which)):
+        for file, (_, tracks, error) in zip(counted(files, "calibrating", "file"), results, strict=True):
+            if error:
+                log.warning("Could not read %s", error)
+            if person_of:
+                tracks = sorted(tracks, key=lambda track: -track.prominence)[:1]
+            named_track, named_frame = origin_of(file)
+            for track in tracks:
+                for seen in track.best:
+                    frame = (file, seen.time) if is_video(file) else named_frame
+                    yield _Face(seen, person_of.get(file) or (named_track, track.number), frame)
+
+
+def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
+
+
+@workflow()
+def calibrate(
+    *,
+    labeled: Path | None = None,
+    unlabeled: Paths = (),
+    gallery: Path | None = None,
+    out: Path | None = None,
+    model: Path | None = None,
+    input: str | None = None,
+    threads: int = 0,
+    align: bool | None = None,
+    detector: Path | None = None,
+) -> Calibration:
+    """Measures the cosines that different people exceed on your own cameras, for `identify` and `compare`.
+
+    Args:
+        labeled: One folder a person, of photos, crops or clips.
+        unlabeled: Photos, crops, videos, or a folder of them, in place of `labeled`.
+        gallery: A gallery to store the thresholds in.
+        out: A .json file to write them to, for --thresholds.
+        model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
+        input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
+        threads: Threads to work with. 0 is one a core, up to 8.
+        align: The images are photos, or with --noalign aligned crops. By default, only those of 112x112 are crops.
+        detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
+
+    Returns:
+        The `thresholds`, whose `at(far)` gives one, and how many `faces` and `people` they rest on.
+
+    Example:
+        >>> tfface.calibrate(unlabeled="unlabeled", gallery="people.gallery").thresholds.at(1e-3)
+    """
+    if bool(labeled) == bool(unlabeled):
+        raise InputError("give either --labeled or --unlabeled")
+    if not (gallery or out):
+        raise InputError("give --gallery or --out, to store the thresholds in")
+    if out:
+        check_output(out, ".json")
+    person_of = _labeled_files(labeled) if labeled else {}
+    # Half of a poor camera's faces may be unusable.
+    files = _sample(list(person_of), MOST_FACES) if labeled else _sample(list_footage(unlabeled), 2 * MOST_FACES)
+    stored = Gallery.load(gallery) if gallery else None
+    embedder = open_model(Embedder, model, threads, input=input, int8=True)
+    if stored is not None:
+        stored.check_model(embedder.info)
+    del stored
+
+    found = list(_faces(Scanner(embedder, open_aligner(detector), threads or None, align), files, person_of))
+    usable = [face for face in found if face.sighting.usable]
+    faces = _sample(usable, MOST_FACES)
+    vectors = np.array([face.sighting.vector for face in faces], np.float32).reshape(-1, embedder.size)
+    cosines, people = vectors @ vectors.T, _numbered([face.track for face in faces])
+    if unlabeled and len(faces) > 1:
+        level = min(link_level(cosines), embedder.thresholds.at(_LINK_FAR) if embedder.thresholds else 1)
+        people = cluster(cosines, level, people, _numbered([face.frame for face in faces]))
+    qualities = np.array([face.sighting.quality for face in faces])
+    thresholds = Thresholds(embedder.info.model_id, measure(cosines, qualities, people, labeled or unlabeled[0]))
+    if out:
+        thresholds.save(out)
+    if gallery:
+        with Gallery.editing(gallery) as edited:
+            edited.check_model(embedder.info)
+            edited.thresholds = thresholds
+    return Calibration(thresholds, len(faces), len(np.unique(people)), len(found) - len(usable), embedder.thresholds)
