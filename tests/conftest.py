@@ -1,12 +1,14 @@
 import itertools
 import logging
 import os
+import shutil
 from pathlib import Path
 
 import cv2
 import pytest
 from hypothesis import settings
 
+from tfface.core.pretrained import PRETRAINED
 from tfface.core.quiet import start_tensorflow
 
 # The tests run in two processes, whose thread pools would only compete.
@@ -47,6 +49,20 @@ def real_data():
     if not root:
         pytest.skip("needs real faces: set TFFACE_TEST_DATA")
     return Path(root)
+
+
+@pytest.fixture(scope="module")
+def cache(real_data, tmp_path_factory):
+    """The published models, in a cache of the module's own."""
+    name = PRETRAINED["sface"].file.name
+    if not (real_data / "models" / name).exists():
+        pytest.skip(f"needs models/{name} in TFFACE_TEST_DATA")
+    root = tmp_path_factory.mktemp("cache")
+    shutil.copytree(real_data / "models", root / "tfface")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(root))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        yield root / "tfface"
 
 
 @pytest.fixture(scope="session")

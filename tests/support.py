@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 import threading
+from fractions import Fraction
 
+import av
 import numpy as np
 
 import tfface
@@ -49,6 +51,25 @@ def store_as_version_1(run, labeled, holdout, unlabeled=None):
 def run_python(code, *arguments, **options):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def write_video(path, frames, times=None, rotation=0, stretch=1, title=""):
+    """RGB frames, by default ten a second. A player turns them counter-clockwise by `rotation`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        container.metadata["title"] = title
+        stream = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "14", "g": "10"})
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
+        stream.codec_context.sample_aspect_ratio = Fraction(stretch)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for place, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, frame.time_base = round(1000 * (times[place] if times else place / 10)), Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
 
 
 def wait_for_threads(before):

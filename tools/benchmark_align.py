@@ -24,8 +24,8 @@ from tfface import Aligner, Embedder, InputError
 from tfface.core.folders import identity_of, list_images
 from tfface.core.images import read_photo
 from tfface.core.vectors import cosines, normalise
-from tfface.data.crops.folder import update_crops
 from tfface.runtime.detector_file import NAME
+from tfface.workflows.align import align_folder
 
 ORIENTATION = 0x0112
 PHONE = (8000, 6000)
@@ -87,7 +87,7 @@ def report_people(aligner: Aligner, embedder: Embedder, data: Path, scratch: Pat
                 save(Image.open(data / folder / name), images / name)
             else:
                 os.symlink(data / folder / name, images / name)
-        update_crops(aligner, images, out, "main")
+        align_folder(aligner, images, out, "main")
         found = list_images(out)
         scores = cosines(*(embedder.embed([root / name for name in found]) for root in (out, data / "lfw/test")))
         print(f"people, {label}: {len(found)} of {len(chosen)}; cosine {scores.mean():.4f}, worst {scores.min():.3f}")

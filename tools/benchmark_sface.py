@@ -13,13 +13,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from measure_threshold import pair_cosines
 
 import tfface
 from tfface.core.folders import list_images
 from tfface.core.images import read_face
 from tfface.core.pretrained import locate_model
-from tfface.core.vectors import cosines
+from tfface.core.vectors import cosines, normalise
 from tfface.evaluation.verification import threshold_at_far
 from tfface.runtime.engines.onnx_file import drop_weight_inputs, read_onnx
 
@@ -68,6 +67,15 @@ def print_speed(models: dict[str, Path], float_model: Path, folder: Path, rounds
         speed = statistics.median(theirs / ours for theirs, ours in zip(times[OPENCV], taken, strict=True))
         worst = cosines(outputs[OPENCV], outputs[name]).min()
         print(f"{name:34}{statistics.median(taken):7.2f}{speed:7.2f}x{worst:14.6f}")
+
+
+def pair_cosines(embedder: tfface.Embedder, folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """(genuine, impostor), for one folder a person."""
+    names = list_images(folder)
+    vectors = normalise(embedder.embed(folder / name for name in names))
+    _, people = np.unique([str(Path(name).parent) for name in names], return_inverse=True)
+    cosines = vectors @ vectors.T
+    return cosines[np.triu(people[:, None] == people, 1)], cosines[people[:, None] < people]
 
 
 def print_accuracy(models: dict[str, Path], lfw: Path) -> None:

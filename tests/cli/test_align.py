@@ -18,13 +18,13 @@ from support import run_cli
 from tfface import Aligner, Embedder, Embeddings, InputError
 from tfface.core.folders import list_images
 from tfface.core.images import IMAGE_SUFFIXES, encode_image, read_face
-from tfface.data.crops.folder import update_crops
 from tfface.data.crops.manifest import open_manifest
 from tfface.data.protocols.gallery import read_gallery
 from tfface.data.protocols.pairs import load_pairs
 from tfface.data.sources.faces import load_labeled, load_unlabeled
 from tfface.runtime.alignment import TEMPLATE
 from tfface.runtime.detector import Detection
+from tfface.workflows.align import align_folder
 
 
 class Squares:
@@ -275,7 +275,7 @@ def test_one_run_at_a_time_and_no_manifest_from_a_later_release(align, out, caps
 @pytest.fixture(scope="module")
 def aligned_once(tmp_path_factory):
     root = tmp_path_factory.mktemp("aligned_once")
-    update_crops(Aligner(), add_photo(root / "photos/a.png", 10, 10).parent, root / "out", "all")
+    align_folder(Aligner(), add_photo(root / "photos/a.png", 10, 10).parent, root / "out", "all")
     return root, (root / "out/.tfface-align/ledger.sqlite").read_bytes()
 
 
@@ -286,7 +286,7 @@ def test_a_corrupt_manifest_is_used_or_refused_cleanly(aligned_once, data):
     damaged = content[:place] + data.draw(st.binary(min_size=1, max_size=1)) + content[place + 1 :]
     (root / "out/.tfface-align/ledger.sqlite").write_bytes(data.draw(st.sampled_from([damaged, content[:place]])))
     with contextlib.suppress(InputError):
-        update_crops(Aligner(), root / "photos", root / "out", "all")
+        align_folder(Aligner(), root / "photos", root / "out", "all")
         assert shades(root / "out") == {"a.png": 10, "a.png.face2.png": 10}
 
 

@@ -19,18 +19,6 @@ SFACE = PRETRAINED["sface"]
 
 
 @pytest.fixture(scope="module")
-def cache(real_data, tmp_path_factory):
-    if not (real_data / "models" / SFACE.file.name).exists():
-        pytest.skip(f"needs models/{SFACE.file.name} in TFFACE_TEST_DATA")
-    root = tmp_path_factory.mktemp("cache")
-    shutil.copytree(real_data / "models", root / "tfface")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(root))
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        yield root / "tfface"
-
-
-@pytest.fixture(scope="module")
 def crops(real_data):
     paths = [path for part in ("test", "test_hard") for path in sorted(real_data.glob(f"lfw/{part}/*/*"))[::400]]
     return np.stack([read_face(path, 112) for path in paths])
@@ -55,7 +43,7 @@ def test_run_imported_and_exported_it_is_one_model(cache, crops, published, real
     for embedder in map(tfface.Embedder, ["sface", renamed, run, export.path]):
         assert worst_cosine(embedder.embed(crops), published) > 0.99999
         assert embedder.search(gallery, crops[:3]).argmax(1).tolist() == [0, 1, 2]
-        assert (embedder.info.threshold, embedder.info.far) == (SFACE.threshold, 0.001)
+        assert (embedder.info.threshold, embedder.info.far) == (SFACE.thresholds[1e-3], 0.001)
 
     as_bgr = tfface.Embedder(input="0,1,bgr")
     assert as_bgr.info.threshold is None
@@ -112,8 +100,8 @@ def test_spoiled_photos_match_themselves_and_hardly_anyone_else(kind, cache, rea
         cv2.imwrite(str(tmp_path / f"{number:02d}.png"), np.ascontiguousarray(pixels))
     embedder = tfface.Embedder()
     spoiled, whole = unit(embedder.embed(sorted(tmp_path.iterdir()))), unit(embedder.embed(crops))
-    assert np.mean((spoiled @ spoiled.T)[np.triu_indices(40, 1)] > SFACE.threshold) <= 0.01
-    assert np.sum(np.vecdot(spoiled, whole) > SFACE.threshold) >= 38
+    assert np.mean((spoiled @ spoiled.T)[np.triu_indices(40, 1)] > SFACE.thresholds[1e-3]) <= 0.01
+    assert np.sum(np.vecdot(spoiled, whole) > SFACE.thresholds[1e-3]) >= 38
 
 
 def test_offline_it_says_where_to_get_the_file(tmp_path, monkeypatch):
@@ -127,4 +115,4 @@ def test_a_run_called_sface_is_taken_by_name_but_never_by_default(cache, trained
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained / "embedder", "sface")
     assert tfface.Embedder("sface").info == tfface.Embedder(trained / "embedder").info
-    assert tfface.Embedder().info.threshold == SFACE.threshold
+    assert tfface.Embedder().info.threshold == SFACE.thresholds[1e-3]

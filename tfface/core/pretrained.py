@@ -34,7 +34,7 @@ PRETRAINED = {
             "Apache-2.0",
         ),
         input="opencv",
-        thresholds={1e-2: 0.29, 1e-3: 0.3593, 1e-4: 0.43},
+        thresholds={1e-1: 0.2025, 1e-2: 0.2944, 1e-3: 0.3614, 1e-4: 0.4169, 1e-5: 0.4642, 1e-6: 0.5245},
         usual_length=12.0,
     ),
 }

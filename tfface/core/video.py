@@ -86,11 +86,13 @@ def read_frames(path: str | os.PathLike[str], rate: float = DEFAULT_RATE) -> Gen
 
     try:
         with open(path, "rb") as file:
+            if not file.peek(1):
+                raise InputError(f"{path}: is empty")
             container = av.open(file, "r", container_options={"format_whitelist": _CONTAINERS})
             with contextlib.closing(container):
                 yield from _decode(container, path, rate)
     except (av.FFmpegError, OSError) as error:
         if is_out_of_memory(error):
             raise MemoryError(f"reading {path}") from error
-        cause = "is empty, damaged, or not a video" if isinstance(error, av.FFmpegError) else "cannot be read"
+        cause = "is damaged, or not a video" if isinstance(error, av.FFmpegError) else "cannot be read"
         raise InputError(f"{path}: {cause} ({error.strerror})") from error

@@ -49,7 +49,8 @@ def cluster(cosines: np.ndarray, level: float, tracks: np.ndarray, frames: np.nd
             if links[top, other] <= level:
                 chain.pop()
             elif len(chain) > 1 and links[top, chain[-2]] >= links[top, other]:
-                join(chain[-2], chain.pop())
+                join(chain[-2], top)
+                chain = chain[:-2] or [start]
             else:
                 chain.append(other)
     return labels

@@ -12,6 +12,7 @@ import numpy as np
 from tfface.core.errors import InputError
 from tfface.core.images import SOURCE_TYPES, as_photo
 from tfface.core.threads import ending
+from tfface.core.vectors import nearest
 from tfface.core.video import DEFAULT_RATE
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.embedder import Embedder
@@ -37,7 +38,7 @@ class Appearance(NamedTuple):
     #: None unless it is a match.
     person: str | None
     status: Status
-    #: The cosine to the nearest face in the gallery.
+    #: The cosine to the nearest face in the gallery. A track's is the mean over its best frames.
     score: float
     quality: float
     #: Left, top, width and height, in pixels.
@@ -97,7 +98,7 @@ class Identifier:
         if not tracks:
             return []
         vectors, qualities = zip(*(track.pooled() for track in tracks), strict=True)
-        rows, scores = self.gallery.nearest(np.array(vectors))
+        rows, scores = nearest(np.array(vectors), self.gallery.vectors)
         threshold, judged = self.threshold, []
         for source, track, quality, row, score in zip(sources, tracks, qualities, rows, scores.tolist(), strict=True):
             matches = verdict(score, threshold, quality, self.gallery.faces["quality"][row])

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from tfface.core.vectors import normalise
 from tfface.runtime.quality import FLOOR
 
 _BEST_FRAMES = 5
@@ -74,11 +73,11 @@ class Track:
             self._last_usable = [sighting]
 
     def pooled(self) -> tuple[np.ndarray, float]:
-        """The vector and the quality of its best frames together."""
+        """The mean vector and quality of its best frames. At unit length, it would make strangers score higher too."""
         best = [seen for seen in self.best if seen.usable] or self.best[:1]
         qualities = np.array([seen.quality for seen in best])
-        vector = (qualities + 1e-6) @ np.array([seen.vector for seen in best])
-        return normalise(vector, np.float32), float(qualities.mean())
+        vector = np.average([seen.vector for seen in best], 0, qualities + 1e-6)
+        return vector.astype(np.float32), float(qualities.mean())
 
     def likeness(self, sighting: Sighting) -> float | None:
         """None if either is too poor to tell."""

@@ -7,7 +7,8 @@ from tfface.core.folders import check_folder
 from tfface.data.crops.folder import Outcome, update_crops
 from tfface.data.crops.videos import VideoCutter
 from tfface.runtime.aligner import Aligner, Which
-from tfface.workflows.common import check_output, check_outside
+from tfface.runtime.embedder import Embedder
+from tfface.workflows.common import check_output, check_outside, open_model
 from tfface.workflows.interface import workflow
 
 
@@ -23,7 +24,8 @@ def _check_folders(images: Path, out: Path) -> None:
 
 def align_folder(aligner: Aligner, images: Path, out: Path, faces: Which, model: Path | None = None) -> Outcome:
     _check_folders(images, out)
-    outcome = update_crops(aligner, VideoCutter(lambda: aligner, model, aligner.threads), images, out, faces)
+    cutter = VideoCutter(lambda: aligner, lambda: open_model(Embedder, model, aligner.threads or 0, int8=True))
+    outcome = update_crops(aligner, cutter, images, out, faces)
     if not outcome.crops:
         unreadable = f", of which {len(outcome.unreadable):,} cannot be read" if outcome.unreadable else ""
         raise InputError(f"{images}: no face was found in its {outcome.photos:,} images{unreadable}")

@@ -38,7 +38,7 @@ _LINK_FAR = 1e-6
 @dataclass(frozen=True)
 class Calibration:
     thresholds: Thresholds
-    #: The usable ones that were measured on, and their people, who are estimated if there are no labels.
+    #: The usable ones that were measured on, and their people, as clustering counts them.
     faces: int
     people: int
     unusable: int
@@ -146,7 +146,8 @@ def calibrate(
     faces = _sample(usable, MOST_FACES)
     vectors = np.array([face.sighting.vector for face in faces], np.float32).reshape(-1, embedder.size)
     cosines, people = vectors @ vectors.T, _numbered([face.track for face in faces])
-    if unlabeled and len(faces) > 1:
+    # With labels too, as one person may have two names.
+    if len(faces) > 1:
         level = min(link_level(cosines), embedder.thresholds.at(_LINK_FAR) if embedder.thresholds else 1)
         people = cluster(cosines, level, people, _numbered([face.frame for face in faces]))
     qualities = np.array([face.sighting.quality for face in faces])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfface.core.errors import InputError
-from tfface.core.pretrained import names_pretrained
+from tfface.core.pretrained import locate_model, names_pretrained
 from tfface.core.quiet import silenced
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.model import Model
@@ -17,6 +17,8 @@ ModelT = TypeVar("ModelT", bound=Model)
 def open_model(cls: type[ModelT], path: Path | None, threads: int = 0, **options: Any) -> ModelT:
     # LiteRT announces its delegate from C++. onnxruntime is quiet, and a download or a warning should be seen.
     is_quiet = path is None or names_pretrained(path) or path.suffix.lower() == ".onnx"
+    if options.get("int8") and names_pretrained(path) and not options.get("input"):
+        path, is_quiet = locate_model(path), False
     with contextlib.nullcontext() if is_quiet else silenced():
         opener: Any = cls  # only an embedder has a default
         return opener(path, threads or None, **options)

@@ -27,15 +27,15 @@ def _spaced(track: Track) -> Iterator[Sighting]:
 
 
 class VideoCutter:
-    """It loads nothing until it meets a video. The embedder, `model`, tells when a track passes to another person."""
+    """It opens nothing until it meets a video. The embedder tells when a track passes to another person."""
 
-    def __init__(self, aligner: Callable[[], Aligner], model: Path | None = None, threads: int | None = None) -> None:
-        self._aligner, self._model, self._threads = aligner, model, threads
+    def __init__(self, open_aligner: Callable[[], Aligner], open_embedder: Callable[[], Embedder]) -> None:
+        self._open_aligner, self._open_embedder = open_aligner, open_embedder
 
     @functools.cached_property
     def scanner(self) -> Scanner:
-        embedder = Embedder(self._model, self._threads, int8=True)
-        return Scanner(embedder, self._aligner(), self._threads, keep=True)
+        aligner = self._open_aligner()
+        return Scanner(self._open_embedder(), aligner, aligner.threads, keep=True)
 
     def crops(self, folder: Path, video: str, which: Which) -> tuple[dict[str, bytes], InputError | None]:
         """The JPEGs by their paths from `folder`, and any damage that was met. Track 1 is the most prominent."""

@@ -22,6 +22,7 @@ from tfface.data.crops.videos import VideoCutter
 from tfface.data.sources.files import Files, open_source
 from tfface.data.sources.records import Records, renumber
 from tfface.runtime.aligner import Aligner
+from tfface.runtime.embedder import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -237,7 +238,7 @@ def load_unlabeled(
     roots: Sequence[Path], size: int = FACE_SIZE, *, videos: bool = True, detector: Path | None = None
 ) -> FaceSet:
     """Every image of the folders (at any depth), lists and .rec files, and the faces in any videos."""
-    cutter = VideoCutter(lambda: Aligner(detector)) if videos else None
+    cutter = VideoCutter(lambda: Aligner(detector), lambda: Embedder(int8=True)) if videos else None
     faces = FaceSet(roots, [open_source(root, False, cutter) for root in roots], size)
     faces.check()
     return faces

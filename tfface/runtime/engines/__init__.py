@@ -7,7 +7,6 @@ from tfface.core.errors import InputError, first_few, require_extra
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import FACE_SIZE
 from tfface.core.pretrained import find_by_file
-from tfface.core.quiet import silenced
 from tfface.core.runs import Run
 from tfface.runtime.engines.base import Engine
 
@@ -49,23 +48,21 @@ def _open(path: Path, threads: int, input: str | None) -> Engine:
             return KerasEngine(Run(path), threads)
 
 
-def _open_in_int8(path: Path, threads: int) -> Engine | None:
+def _open_in_int8(path: Path, threads: int, input: str | None) -> Engine | None:
     """None unless it is a pretrained model's file."""
     if not (known := find_by_file(path)):
         return None
     from tfface.runtime.engines.int8_chain import to_int8_tflite
     from tfface.runtime.engines.litert import LiteRTEngine
 
-    content = to_int8_tflite(path, FACE_SIZE)
-    with silenced():  # LiteRT announces its delegate from C++
-        return LiteRTEngine(path, threads, content=content, sha256=known.file.sha256)
+    return LiteRTEngine(path, threads, input, content=to_int8_tflite(path, FACE_SIZE), sha256=known.file.sha256)
 
 
 def open_engine(path: Path, threads: int, input: str | None = None, int8: bool = False) -> Engine:
     """Opens a run's folder, an exported file, or someone else's embedder with `input` as its preprocessing."""
     check_model_path(path)
     parse_input(input)
-    engine = (_open_in_int8(path, threads) if int8 and not input else None) or _open(path, threads, input)
+    engine = (_open_in_int8(path, threads, input) if int8 else None) or _open(path, threads, input)
     if input and not engine.foreign:
         raise InputError(f"{path}: records its own preprocessing; leave out --input")
     return engine
