@@ -53,12 +53,12 @@ def run_python(code, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-def write_video(path, frames, times=None, rotation=0, stretch=1, title=""):
+def write_video(path, frames, times=None, rotation=0, stretch=1, title="", preset="ultrafast"):
     """RGB frames, by default ten a second. A player turns them counter-clockwise by `rotation`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         container.metadata["title"] = title
-        stream = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "14", "g": "10"})
+        stream = container.add_stream("libx264", options={"preset": preset, "crf": "14", "g": "10"})
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         stream.codec_context.sample_aspect_ratio = Fraction(stretch)

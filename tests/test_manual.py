@@ -52,7 +52,7 @@ def test_a_python_block_runs(place, folder, tmp_path, monkeypatch, request):
     code, here = BLOCKS[place], shutil.copytree(folder, tmp_path / "here")
     monkeypatch.chdir(here)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    if re.search(r"Aligner\(|align_photos|align=True|detector=|Embedder\(\)|photo\.jpg", code):
+    if re.search(r"Aligner\(|align_photos|align=True|detector=|Embedder\(\)|Identifier|photo\.jpg", code):
         photos = add_photos(here, request.getfixturevalue("real_data"), monkeypatch)
         if 'align(["a.jpg"' in code:
             shutil.copy(photos[0], "a.jpg")

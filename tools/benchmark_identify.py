@@ -168,10 +168,10 @@ def report_search(clean: Faces, probes: Faces, thresholds: Thresholds) -> None:
     people, firsts = np.unique(clean.people, return_index=True)
     scores, rng = probes.scores(clean), np.random.default_rng(0)
     for size in (20, 600):
-        strangers, found = [], []
+        strangers, found, limits = [], [], [thresholds.for_search(0.01, size, one) for one in probes.qualities]
         for _ in range(20):
             rows = rng.choice(firsts[clean.usable[firsts]], size, replace=False)
-            named = scores[:, rows].max(1) > thresholds.for_search(0.01, size)
+            named = scores[:, rows].max(1) > limits
             is_right = clean.people[rows][scores[:, rows].argmax(1)] == probes.people
             mated = np.isin(probes.people, clean.people[rows])
             strangers.append(named[~mated].mean())
@@ -213,11 +213,13 @@ def report_rates(data: Path, model: Path | None, scratch: Path) -> None:
     others = [name for name, event in event_of.items() if not event % 2]
     faces, events = Faces(embedder, data / "wider", others), np.array([event_of[name] for name in others])
     strangers = events[:, None] != events
+    cosines = (faces.vectors @ faces.vectors.T)[strangers]
     judged = faces.scores(faces)[strangers & np.outer(faces.usable, faces.usable)]
     print(f"wider: {np.mean(~faces.usable):.0%} unusable. FAR between the other events' usable faces:")
     for far in (1e-2, 1e-3, 1e-4):
         before, after = (np.mean(judged > thresholds.at(far)) / far for thresholds in (own, measured))
         print(f"  stated {far:g}: {after:.2f}x calibrated, {before:.2f}x uncalibrated")
+    print(f"  stated 0.001, by cosine alone, with the unusable: {np.mean(cosines > measured.at(1e-3)) / 1e-3:.1f}x")
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from support import unit
 from tfface import InputError
-from tfface.evaluation.calibration import cluster, link_level, measure
+from tfface.evaluation.calibration import cluster, find_people, measure
 from tfface.runtime.quality import verdict
 from tfface.runtime.thresholds import Thresholds
 
@@ -39,11 +39,11 @@ def test_a_track_is_one_person_and_a_frame_shows_two():
 
 @pytest.mark.parametrize("people", [np.arange(1500), np.arange(1500) % 60], ids=["seen once", "seen often"])
 def test_a_threshold_from_unlabeled_faces_holds_on_other_people(people):
-    vectors, each = faces_of(people), np.arange(len(people))
+    vectors, each = faces_of(people, noise=1), np.arange(len(people))
     cosines = vectors @ vectors.T
-    found = cluster(cosines, link_level(cosines), each, each)
-    thresholds = Thresholds("", measure(cosines, np.ones(len(people)), found, ""))
-    others = faces_of(np.arange(2000), seed=1)
+    found = find_people(cosines, each, each)
+    thresholds = Thresholds("", measure(cosines, found, ""))
+    others = faces_of(np.arange(2000), seed=1, noise=1)
     strangers = others[:1000] @ others[1000:].T
     for far in (1e-2, 1e-3):
         assert far / 2 < np.mean(strangers > thresholds.at(far)) < far * 2
@@ -55,7 +55,7 @@ def test_too_few_people_are_refused():
     people = np.arange(300) % 5
     vectors = faces_of(people)
     with pytest.raises(InputError, match="camera: has 300 usable faces of 5 people"):
-        measure(vectors @ vectors.T, np.ones(300), people, "camera")
+        measure(vectors @ vectors.T, people, "camera")
 
 
 def test_a_single_threshold_reaches_rarer_rates():

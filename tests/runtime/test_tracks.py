@@ -2,7 +2,7 @@ import numpy as np
 
 from tfface.runtime.tracks import Sighting, Tracker
 
-ROOM, STREET = np.zeros((16, 16, 3), np.int16), np.full((16, 16, 3), 200, np.int16)
+ROOM, STREET = np.zeros((16, 16, 3), np.int16), np.full((16, 16, 3), 15, np.int16)
 
 
 def follow(frames, scenes=None):

@@ -5,6 +5,7 @@ import itertools
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,7 +17,9 @@ from tfface import InputError
 from tfface.core.folders import list_images, list_labeled, origin_of
 from tfface.core.images import read_face, read_photo, write_image
 from tfface.core.video import read_frames
+from tfface.runtime.footage import timed
 from tfface.runtime.quality import FLOOR, verdict
+from tfface.runtime.scanner import Scanner
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -74,6 +77,18 @@ def test_each_real_clip_gives_one_right_row(real_data, tmp_path):
     assert [(face.source, face.person) for face in found] == expected
     backs = tfface.identify(real_data / "videos/turned_away.mp4", gallery=tmp_path / "g", rate=1)
     assert not any(face.person for face in backs.appearances)
+
+
+def test_strangers_before_one_camera_never_share_a_track(sface, real_data):
+    if not (clips := sorted(real_data.glob("videos/people/*/*"))):
+        pytest.skip("needs videos/ in TFFACE_TEST_DATA")
+    scanner, scene = Scanner(sface, keep=True), np.zeros((16, 16, 3), np.int16)
+    seen = {Path(one.source): one.tracks[0].sightings for one in scanner.scan(clips, rate=2)}
+    for first, second in itertools.permutations(clips, 2):
+        tracker = scanner.new_tracker()
+        for place, sighting in enumerate(seen[first] + seen[second]):
+            tracker.update(place / 5, timed([sighting], place / 5), scene)
+        assert first.parent == second.parent or tracker.finish()[0].count == len(seen[first])
 
 
 def test_a_cut_ends_an_appearance_in_a_file_and_live(people, gallery, tmp_path):
@@ -149,13 +164,17 @@ def test_enrolling_names_what_is_wrong_and_adds_only_what_is_new(people, trained
     assert (result.people, result.added, len(result.unused)) == (3, 5, 5)
     for cause in ("wall.png: no face", "flat.png: its face is too poor", "empty.jpg: ", "also under the name eve"):
         assert any(cause in message for message in result.unused)
-    assert len(result.doubts) == 2
-    assert all("unlike the other faces of bob" in doubt for doubt in result.doubts)
+    assert sum("unlike the other faces of bob" in doubt for doubt in result.doubts) == 2
 
     file_under(known, "anne", ann[2])
     result = tfface.enroll(images=known, gallery=gallery)
     assert result.added == 1
     assert "is filed as anne, and matches ann" in result.doubts[0]
+    shutil.move(known / "bob" / dee[0].name, known / "cy")
+    write_image(known / "pair/both.png", clip_of([people[name][0] for name in list(people)[5:7]])[0])
+    result = tfface.enroll(images=known, gallery=gallery)
+    assert any("is enrolled as bob; if that is wrong, --remove" in message for message in result.unused)
+    assert "both.png: shows several people" in result.doubts[0]
     with pytest.raises(InputError, match="nobody called bobb; did you mean bob"):
         tfface.enroll(gallery=gallery, remove="bobb")
     assert tfface.enroll(gallery=gallery, remove="bob").removed == 2
@@ -219,7 +238,7 @@ def test_calibrating_with_labels_or_without_sets_the_thresholds(people, gallery,
 
     result = tfface.calibrate(unlabeled=tmp_path / "crops", gallery=own)
     assert result.thresholds.at(0.01) == pytest.approx(expected, abs=0.01)
-    assert tfface.Identifier(own, sface).threshold == result.thresholds.for_search(0.01, 20)
+    assert tfface.Identifier(own, sface).threshold() == result.thresholds.for_search(0.01, 100)
     with pytest.raises(InputError, match="has 2 usable faces"):
         tfface.calibrate(unlabeled=crops[0].parent, out=out)
 

@@ -80,7 +80,7 @@ def identified(result: "Identifications", _: object) -> str:
     tally = [f"{counts[status]:,} {status}" for status in ("match", "unknown", "unusable")]
     missed = {"with no face": result.no_face, "unreadable": result.unreadable}
     tally += [f"{len(files):,} file(s) {what}" for what, files in missed.items() if files]
-    rule = f"threshold {result.threshold:.4f}, for {100 * result.fpir:g}% of strangers"
+    rule = f"threshold {result.threshold:.4f} for a clear face, to name at most {100 * result.fpir:g}% of strangers"
     return "\n".join([*lines, f"{', '.join(tally)} ({rule})"])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tfface.core.errors import InputError, is_out_of_memory
 from tfface.core.images import MAX_PHOTO_PIXELS
 
-_ENDINGS = "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ts webm wmv"
+_ENDINGS = "3gp avi flv h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mts ts webm wmv"
 VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
 #: Frames a second. Those between show little that is new.
 DEFAULT_RATE = 5.0
@@ -18,7 +18,7 @@ DEFAULT_RATE = 5.0
 _CONTAINERS = "asf,avi,flv,h264,hevc,matroska,mov,mpeg,mpegts"
 # Timestamps are rounded, often to milliseconds.
 _ROUNDING = 0.002
-_MOST_SECONDS_SHORT = 1
+_MOST_SECONDS_SHORT = _MOST_SHUFFLE = 1
 
 
 class Frame(NamedTuple):
@@ -39,13 +39,6 @@ def _as_shown(frame: Any, stream: Any) -> np.ndarray:
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
 
 
-def _stated_seconds(container: Any, stream: Any) -> float:
-    """0 if unknown: sound may go on after the last frame."""
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
-
-
 def _decode(container: Any, path: object, rate: float) -> Generator[Frame, None, None]:
     import av
 
@@ -56,27 +49,30 @@ def _decode(container: Any, path: object, rate: float) -> Generator[Frame, None,
     stream.codec_context.options = {"max_pixels": str(MAX_PHOTO_PIXELS)}
     stream.codec_context.thread_type = "AUTO"
     step = 1 / float(stream.guessed_rate or 25)
-    time, stamp, last_slot, damaged, length = -step, None, -1, 0, 0.0
-    for packet in container.demux(stream):
+    time, offset, last_slot, damaged, end = -step, None, -1, 0, 0.0
+    # All streams, as the stated length may be the sound's.
+    for packet in container.demux():
+        if packet.pts is not None:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         try:
-            frames = packet.decode()
+            frames = packet.decode() if packet.stream is stream else []
         except av.InvalidDataError:  # the next key frame mends it
             damaged += 1
             continue
         for frame in frames:
-            # Raw streams have no timestamps, and joined recordings start theirs again.
-            goes_on = stamp is not None and frame.time is not None and frame.time >= stamp
-            time, stamp = time + (frame.time - stamp if goes_on else step), frame.time
-            length = float((frame.duration or 0) * stream.time_base)
+            # Raw streams have no timestamps, joined recordings start theirs again, and AVI shuffles them a little.
+            if offset is None or frame.time is None or frame.time + offset < time - _MOST_SHUFFLE:
+                offset = time + step - (frame.time or 0)
+            time = max(time, (frame.time or 0) + offset)
             if (slot := int((time + _ROUNDING) * rate)) > last_slot:
                 last_slot = slot
                 yield Frame(round(time, 3), _as_shown(frame, stream))
-    stated = _stated_seconds(container, stream)
+    stated = (container.duration or 0) / av.time_base
     if last_slot < 0:
         raise InputError(f"{path}: is damaged: none of its frames can be decoded")
     if damaged:
         raise InputError(f"{path}: is damaged: {damaged:,} of its frames cannot be decoded")
-    if time + length < stated - max(_MOST_SECONDS_SHORT, stated / 100):
+    if max(end, time + step) < stated - max(_MOST_SECONDS_SHORT, stated / 100):
         raise InputError(f"{path}: is cut short: it ends after {time:.1f} of its {stated:.1f} seconds")
 
 

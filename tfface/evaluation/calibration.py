@@ -1,26 +1,27 @@
 """Measures the cosines that different people exceed, with labels or without."""
 
+from statistics import NormalDist
+
 import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.evaluation.verification import FEWEST_FALSE_ACCEPTS, allowed_errors
-from tfface.runtime.quality import discounted, poorness
+from tfface.runtime.thresholds import SURE_FAR
 
 #: All their pairs take 100 MB.
 MOST_FACES = 5000
 FEWEST_PEOPLE = 10
 _RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
-# Two groups are one person if their mean cosine is this many deviations above that of strangers.
-_LINK_DEVIATIONS = 5
+_MOST_PASSES = 3
 _HIGHEST_LINK = 0.75
 
 
-def link_level(cosines: np.ndarray) -> float:
-    """From the lower half of the cosines, which pairs of one person hardly reach."""
+def _level(cosines: np.ndarray, far: float) -> float:
+    """What that share of strangers exceed, going by the lower half of the cosines, which hardly has other pairs."""
     step = -(-len(cosines) // 1000)
     sample = cosines[::step, ::step]
     low, middle = np.arctanh(np.quantile(sample[np.triu_indices(len(sample), 1)], [0.1587, 0.5]).clip(-0.99, 0.99))
-    return min(float(np.tanh(middle + _LINK_DEVIATIONS * (middle - low))), _HIGHEST_LINK)
+    return min(float(np.tanh(middle - NormalDist().inv_cdf(far) * (middle - low))), _HIGHEST_LINK)
 
 
 def cluster(cosines: np.ndarray, level: float, tracks: np.ndarray, frames: np.ndarray) -> np.ndarray:
@@ -56,13 +57,26 @@ def cluster(cosines: np.ndarray, level: float, tracks: np.ndarray, frames: np.nd
     return labels
 
 
-def measure(cosines: np.ndarray, qualities: np.ndarray, people: np.ndarray, source: object) -> dict[float, float]:
+def find_people(
+    cosines: np.ndarray, tracks: np.ndarray, frames: np.ndarray, highest: float = 1.0, labeled: bool = False
+) -> np.ndarray:
+    """Clusters at the level that about one pair of strangers would reach, which is lower the fewer they are.
+
+    If `labeled`, the tracks are people, and only those who clearly have two names are joined.
+    """
+    far = SURE_FAR
+    for _ in range(1 if labeled else _MOST_PASSES):
+        people = cluster(cosines, min(_level(cosines, far), highest), tracks, frames)
+        earlier, far = far, 2 / max(len(np.unique(people)), 2 * FEWEST_PEOPLE) ** 2
+        if far < 2 * earlier:
+            break
+    return people
+
+
+def measure(cosines: np.ndarray, people: np.ndarray, source: object) -> dict[float, float]:
     """The threshold for each false-accept rate that these faces are enough to show."""
-    poor, count = poorness(qualities).astype(np.float32), len(np.unique(people))
-    rows = (
-        discounted(cosines[row, :row], poor[row] * poor[:row])[people[:row] != people[row]]
-        for row in range(len(people))
-    )
+    count = len(np.unique(people))
+    rows = (cosines[row, :row][people[:row] != people[row]] for row in range(len(people)))
     impostor = np.sort(np.concatenate([np.empty(0, np.float32), *rows]))
     # Many pairs of the same few people say little of the rare two who look alike.
     rates = [far for far in _RATES if far * len(impostor) >= FEWEST_FALSE_ACCEPTS and far * count**2 >= 0.1]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
+from tfface.core.folders import is_image
 from tfface.core.images import read_photo
 from tfface.core.threads import ending
 from tfface.core.video import is_video, read_frames
@@ -32,19 +33,23 @@ def draw(pixels: np.ndarray, appearances: Sequence[Appearance]) -> np.ndarray:
     return canvas
 
 
+def _photo_suffix(source: str) -> str:
+    return "" if is_image(source) else ".jpg"
+
+
 def _suffix_at(time: float | None) -> str:
     return f".{time:08.3f}s.jpg"
 
 
 def suffixes_of(source: str, appearances: Sequence[Appearance]) -> set[str]:
     """What each of `pictures_of` adds to the file's name."""
-    return {_suffix_at(appearance.time) for appearance in appearances} if is_video(source) else {""}
+    return {_suffix_at(appearance.time) for appearance in appearances} if is_video(source) else {_photo_suffix(source)}
 
 
 def pictures_of(source: str, appearances: Sequence[Appearance], rate: float) -> Iterator[tuple[str, np.ndarray]]:
     """A photo, or the best frame of each track of a video, drawn on, with its suffix."""
     if not is_video(source):
-        yield "", draw(read_photo(source), appearances)
+        yield _photo_suffix(source), draw(read_photo(source), appearances)
         return
     wanted = collections.defaultdict(list)
     for appearance in appearances:

@@ -19,6 +19,7 @@ Look: TypeAlias = Callable[[], list[Sighting]]
 Prepare: TypeAlias = Callable[[Image, bool], Look]
 
 _FRAMES_AHEAD = 8
+_MOST_RATE = 1000
 
 
 class Scanned(NamedTuple):
@@ -70,8 +71,8 @@ def scan(
     sources: Iterable[Any], prepare: Prepare, new_tracker: Callable[[], Tracker], threads: int, rate: float
 ) -> Iterator[Scanned]:
     """Yields one result a source, in order. The frames of a video are shared among the threads as photos are."""
-    if not rate > 0:
-        raise InputError(f"--rate must be above 0; got {rate}")
+    if not 0 < rate <= _MOST_RATE:
+        raise InputError(f"--rate must be above 0, and at most {_MOST_RATE}; got {rate}")
     with ending(Workers(threads).map(_work, _steps(sources, prepare, rate), _FRAMES_AHEAD + threads)) as results:
         for _, steps in itertools.groupby(results, lambda result: result[0].place):
             tracker = new_tracker()

@@ -32,6 +32,11 @@ def canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def _check_exists(path: str | os.PathLike[str]) -> None:
+    if not os.path.exists(path):
+        raise InputError(f"{path}: no such gallery; make it with `tfface enroll`")
+
+
 class Gallery:
     """Unit embeddings of one model, each with its person. `model` is how messages call that model."""
 
@@ -128,6 +133,8 @@ class Gallery:
     @contextlib.contextmanager
     def editing(cls, path: str | os.PathLike[str], new: "Gallery | None" = None) -> Iterator["Gallery"]:
         """Yields the file's gallery, or `new` if there is no file, and saves it. Other writers wait meanwhile."""
+        if new is None:
+            _check_exists(path)
         with _locked(path) as real:
             gallery = new if new is not None and not real.exists() else cls.load(path)
             yield gallery
@@ -156,8 +163,7 @@ class Gallery:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Gallery":
-        if not os.path.exists(path):
-            raise InputError(f"{path}: no such gallery; make it with `tfface enroll`")
+        _check_exists(path)
         with open(path, "rb") as file:
             if file.read(len(_MAGIC)) != _MAGIC:
                 raise InputError(f"{path}: is not a gallery from `tfface enroll`")

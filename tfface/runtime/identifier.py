@@ -89,19 +89,18 @@ class Identifier:
         self._thresholds, self.fpir = measured.for_model(embedder.info, thresholds or name), fpir
         self._scanner = Scanner(embedder, Aligner(detector) if detector else None, threads, align, measured)
 
-    @property
-    def threshold(self) -> float:
-        """What a match must exceed, for this gallery's size."""
-        return self._thresholds.for_search(self.fpir, len(self.gallery))
+    def threshold(self, quality: float = 1.0) -> float:
+        """What a face of this quality must exceed, for the gallery's size."""
+        return self._thresholds.for_search(self.fpir, len(self.gallery), quality)
 
     def _judge(self, tracks: Sequence[Track], sources: Sequence[str], latest: bool = False) -> list[Appearance]:
         if not tracks:
             return []
         vectors, qualities = zip(*(track.pooled() for track in tracks), strict=True)
         rows, scores = nearest(np.array(vectors), self.gallery.vectors)
-        threshold, judged = self.threshold, []
+        judged = []
         for source, track, quality, row, score in zip(sources, tracks, qualities, rows, scores.tolist(), strict=True):
-            matches = verdict(score, threshold, quality, self.gallery.faces["quality"][row])
+            matches = verdict(score, self.threshold(quality), quality, self.gallery.faces["quality"][row])
             person, shown = self.gallery.person_at(row) if matches else None, track.last if latest else track.best[0]
             box, times = tuple(map(round, shown.box.tolist())), (track.first.time, track.last.time, shown.time)
             judged.append(Appearance(source, person, _STATUSES[matches], score, quality, box, *times, track.number))

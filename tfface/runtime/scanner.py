@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfface.core.errors import InputError
 from tfface.core.images import as_face, encode_image
-from tfface.core.metadata import DEFAULT_FAR
 from tfface.core.options import FACE_SIZE
 from tfface.core.threads import default_threads
 from tfface.core.vectors import normalise
@@ -18,8 +16,7 @@ from tfface.runtime.cropper import size_of
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.footage import Look, Scanned, scan
 from tfface.runtime.model import Image
-from tfface.runtime.quality import FLOOR
-from tfface.runtime.thresholds import Thresholds
+from tfface.runtime.thresholds import SURE_FAR, Thresholds
 from tfface.runtime.tracks import Sighting, Tracker
 
 # For a model with no threshold yet. Too high a value only splits tracks.
@@ -44,7 +41,7 @@ class Scanner:
         self._embedder, self._aligner, self._threads = embedder, aligner, threads or default_threads()
         self._align, self._keep = align, keep
         thresholds = thresholds or embedder.thresholds
-        self._same_person = thresholds.at(DEFAULT_FAR) if thresholds else _SAME_TRACK
+        self._same_person = thresholds.at(SURE_FAR) if thresholds else _SAME_TRACK
         self._crop_sizes = {(side, side) for side in (FACE_SIZE, embedder.info.input_size)}
 
     def _judged(self, crops: list[np.ndarray], places: list[tuple[np.ndarray, float]], alone: bool) -> list[Sighting]:
@@ -79,15 +76,3 @@ class Scanner:
     def scan(self, sources: Iterable[Any], which: Which = "all", rate: float = DEFAULT_RATE) -> Iterator[Scanned]:
         """`which` is for photos."""
         return scan(sources, functools.partial(self.prepare, which=which), self.new_tracker, self._threads, rate)
-
-
-def subject_of(scanned: Scanned) -> tuple[np.ndarray, float]:
-    """The vector and quality of whom a photo or clip is of. Raises InputError if no face is fit for that."""
-    if scanned.error:
-        raise scanned.error
-    if not scanned.tracks:
-        raise InputError(f"{scanned.source}: no face was found in it")
-    vector, quality = max(scanned.tracks, key=lambda track: track.prominence).pooled()
-    if quality < FLOOR:
-        raise InputError(f"{scanned.source}: its face is too poor to judge (quality {quality:.2f}, floor {FLOOR})")
-    return vector, quality

@@ -19,8 +19,12 @@ from tfface.core.pretrained import find_by_id
 FORMAT_VERSION = 1
 #: For a search: the share of people outside the gallery who get a name.
 DEFAULT_FPIR = 0.01
+#: For taking two faces for one person unasked, among very many pairs: in a track, a cluster or a gallery.
+SURE_FAR = 1e-6
 # Some people resemble many others, which a few faces do not average out.
 _FEWEST_FACES = 10
+# Strangers before one camera are more alike than in any portraits. A clear face loses little by allowing for that.
+_FEWEST_FACES_IF_CLEAR, _CLEAR_QUALITIES = 100, (0.7, 0.95)
 _MOST_BYTES = 2**16
 
 
@@ -42,7 +46,8 @@ class Thresholds:
     def at(self, far: float) -> float:
         """Impostors' cosines are nearly normal after Fisher's transform, so a line there reaches the other rates."""
         points = sorted((_deviations(rate), math.atanh(cosine)) for rate, cosine in self.measured.items())
-        if len(points) == 1:  # strangers' embeddings are about perpendicular
+        # Strangers are about perpendicular, or a little closer. So with few points, a line from there is safe.
+        if len(points) < 3:
             points.insert(0, (0.0, 0.0))
         (places, values), wanted = np.transpose(points), _deviations(far)
         # Over a few points, as the last alone is the least certain.
@@ -50,9 +55,10 @@ class Thresholds:
         beyond = wanted - np.clip(wanted, places[0], places[-1])
         return math.tanh(np.interp(wanted, places, values) + slope * beyond)
 
-    def for_search(self, fpir: float, faces: int) -> float:
-        """Each face in a gallery is one more chance to name a stranger."""
-        return self.at(-math.expm1(math.log1p(-fpir) / max(faces, _FEWEST_FACES)))
+    def for_search(self, fpir: float, faces: int, quality: float = 0.0) -> float:
+        """Each face in a gallery is one more chance to name a stranger. `quality` is the sought face's."""
+        fewest = np.interp(quality, _CLEAR_QUALITIES, (_FEWEST_FACES, _FEWEST_FACES_IF_CLEAR))
+        return self.at(-math.expm1(math.log1p(-fpir) / max(faces, fewest)))
 
     def for_model(self, info: ModelInfo, source: object) -> "Thresholds":
         if self.model_id != info.model_id:

@@ -16,8 +16,8 @@ _LONGEST_GAP = 2.0
 # In face widths: how far the detector's box may jump, and how far a face moves in a second.
 _JITTER, _SPEED, _FARTHEST = 0.5, 3.0, 2.0
 _MOST_GROWTH = 1.6
-# The mean change of a frame's thumbnail, in levels, beyond which it shows another scene.
-_CUT = 30
+# The mean change of a frame's thumbnail, in levels, beyond which it shows another scene. It is less for a still camera.
+_CUT, _STILL_CUT, _SUDDEN = 30, 6, 3
 _CLEAR_SCORE = 0.85
 
 
@@ -84,6 +84,10 @@ class Track:
         known = [seen.vector for seen in (*self.best, *self._last_usable) if seen.usable]
         return float((np.array(known) @ sighting.vector).max()) if known and sighting.usable else None
 
+    def overlaps(self, other: "Track") -> bool:
+        """Whether the two were in view at once, as all in a photo are."""
+        return max(self.first.time or 0, other.first.time or 0) <= min(self.last.time or 0, other.last.time or 0)
+
     @property
     def is_credible(self) -> bool:
         """A doubtful face in a single frame is mostly a hand, or a fold of cloth."""
@@ -114,7 +118,7 @@ class Tracker:
         self._least, self._keep = least, keep
         self._live: list[Track] = []
         self._ended: list[Track] = []
-        self._count, self._last_cut = 0, -math.inf
+        self._count, self._last_cut, self._usual_change = 0, -math.inf, 0.0
         self._scene: np.ndarray | None = None
 
     def _affinity(self, track: Track, sighting: Sighting) -> float | None:
@@ -132,8 +136,10 @@ class Tracker:
 
     def update(self, time: float, sightings: Sequence[Sighting], scene: np.ndarray) -> list[Track]:
         """Takes a frame's faces and its `thumbnail_of`, and returns each face's track."""
-        if self._scene is not None and np.abs(scene - self._scene).mean() > _CUT:
+        change = 0 if self._scene is None else np.abs(scene - self._scene).mean()
+        if change > min(_CUT, _STILL_CUT + _SUDDEN * self._usual_change):
             self._last_cut = time
+        self._usual_change += (change - self._usual_change) / 4
         self._scene = scene
         self._end([track for track in self._live if time - (track.last.time or 0) > _LONGEST_GAP])
         links = [

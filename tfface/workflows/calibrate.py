@@ -15,13 +15,13 @@ from tfface.core.folders import identity_of, list_footage, list_labeled, origin_
 from tfface.core.progress import counted
 from tfface.core.threads import ending
 from tfface.core.video import is_video
-from tfface.evaluation.calibration import MOST_FACES, cluster, link_level, measure
+from tfface.evaluation.calibration import MOST_FACES, find_people, measure
 from tfface.evaluation.verification import format_table
 from tfface.runtime.aligner import Which
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.gallery import Gallery
 from tfface.runtime.scanner import Scanner
-from tfface.runtime.thresholds import Thresholds
+from tfface.runtime.thresholds import SURE_FAR, Thresholds
 from tfface.runtime.tracks import Sighting
 from tfface.workflows.common import check_output, open_aligner, open_model
 from tfface.workflows.interface import workflow
@@ -31,8 +31,6 @@ log = logging.getLogger(__name__)
 
 # One who is seen very often would stand for everyone.
 _MOST_FILES_EACH = 20
-# Strangers are hardly ever this alike, so footage of a few people cannot pass for footage of many.
-_LINK_FAR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -146,12 +144,11 @@ def calibrate(
     faces = _sample(usable, MOST_FACES)
     vectors = np.array([face.sighting.vector for face in faces], np.float32).reshape(-1, embedder.size)
     cosines, people = vectors @ vectors.T, _numbered([face.track for face in faces])
-    # With labels too, as one person may have two names.
     if len(faces) > 1:
-        level = min(link_level(cosines), embedder.thresholds.at(_LINK_FAR) if embedder.thresholds else 1)
-        people = cluster(cosines, level, people, _numbered([face.frame for face in faces]))
-    qualities = np.array([face.sighting.quality for face in faces])
-    thresholds = Thresholds(embedder.info.model_id, measure(cosines, qualities, people, labeled or unlabeled[0]))
+        # Else footage of one person would pass for that of many strangers.
+        highest = embedder.thresholds.at(SURE_FAR) if embedder.thresholds else 1
+        people = find_people(cosines, people, _numbered([face.frame for face in faces]), highest, bool(labeled))
+    thresholds = Thresholds(embedder.info.model_id, measure(cosines, people, labeled or unlabeled[0]))
     if out:
         thresholds.save(out)
     if gallery:

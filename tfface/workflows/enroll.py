@@ -15,10 +15,14 @@ from tfface.core.metadata import DEFAULT_FAR
 from tfface.core.pretrained import DEFAULT_MODEL
 from tfface.core.progress import counted
 from tfface.core.threads import ending
+from tfface.core.video import is_video
+from tfface.runtime.detector import CONFIDENT
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.footage import Scanned
 from tfface.runtime.gallery import Gallery, canonical
-from tfface.runtime.scanner import Scanner, subject_of
-from tfface.runtime.thresholds import Thresholds
+from tfface.runtime.quality import FLOOR
+from tfface.runtime.scanner import Scanner
+from tfface.runtime.thresholds import SURE_FAR, Thresholds
 from tfface.workflows.common import check_output, open_aligner, open_model
 from tfface.workflows.interface import workflow
 
@@ -26,8 +30,8 @@ log = logging.getLogger(__name__)
 
 # For a model with no threshold: only a copy is this alike.
 _SAME_PHOTO = 0.98
-# The false-accept rate at which two names are reported as one face, in a gallery of any size.
-_RAREST_FAR = 1e-6
+# A face of this share of the subject's size and time in view could be the one who is meant.
+_RIVAL_SHARE = 0.5
 
 
 @dataclass
@@ -61,13 +65,16 @@ def _new_files(files: list[_File], gallery: Gallery, unused: list[str]) -> list[
     enrolled = {digest: gallery.people[person] for person, digest in gallery.faces[["person", "digest"]].tolist()}
     names: dict[int, set[str]] = {}
     for file in files:
-        names.setdefault(file.digest, {enrolled.get(file.digest, file.person)}).add(file.person)
+        names.setdefault(file.digest, set()).add(file.person)
     new = []
     for file in files:
         if not file.digest:
             new.append(file)
         elif enrolled.get(file.digest) == file.person:
             continue
+        elif file.digest in enrolled:
+            earlier = enrolled[file.digest]
+            unused.append(f"{file.path}: is enrolled as {earlier}; if that is wrong, --remove them and enroll again")
         elif others := names[file.digest] - {file.person}:
             unused.append(f"{file.path}: the same file is also under the name {' and '.join(sorted(others))}")
         else:
@@ -76,10 +83,30 @@ def _new_files(files: list[_File], gallery: Gallery, unused: list[str]) -> list[
     return new
 
 
+def _subject(scanned: Scanned, doubts: list[str]) -> tuple[np.ndarray, float]:
+    """The vector and quality of whom a photo or clip is of. Raises InputError if no face is fit for that."""
+    source, tracks, error = scanned
+    if error:
+        raise error
+    tracks = [track for track in tracks if track.best[0].score >= CONFIDENT]
+    if not tracks:
+        raise InputError(f"{source}: no face was found in it")
+    main = max(tracks, key=lambda track: track.prominence) if is_video(source) else tracks[0]
+    vector, quality = main.pooled()
+    if quality < FLOOR:
+        raise InputError(f"{source}: its face is too poor to judge (quality {quality:.2f}, floor {FLOOR})")
+    # In a clip, the subject may come back as another track.
+    others = (track for track in tracks if track is not main and main.overlaps(track))
+    if any(other.best[0].usable and other.prominence > _RIVAL_SHARE * main.prominence for other in others):
+        left, top = main.best[0].box[:2]
+        doubts.append(f"{source}: shows several people; the face at left {left:.0f}, top {top:.0f} was enrolled")
+    return vector, quality
+
+
 def _doubts(gallery: Gallery, added: list[_File], thresholds: Thresholds | None) -> list[str]:
     """`added` are the gallery's last faces."""
     rows = np.arange(len(gallery) - len(added), len(gallery))
-    far = min(max(0.02 / (len(added) * len(gallery)), _RAREST_FAR), DEFAULT_FAR)
+    far = min(max(0.02 / (len(added) * len(gallery)), SURE_FAR), DEFAULT_FAR)
     alike, unlike = (thresholds.at(far), thresholds.at(10 * DEFAULT_FAR)) if thresholds else (_SAME_PHOTO, -1)
     doubts = []
     for file, (own, rival, score) in zip(added, gallery.rivals(rows), strict=True):
@@ -149,10 +176,10 @@ def enroll(
     new = _new_files(files, earlier, result.unused)
     is_all_new = len(new) + len(result.unused) == len(files)
     scanner = Scanner(embedder, open_aligner(detector), threads or None, align)
-    with ending(results := scanner.scan([file.path for file in new], "main")):
+    with ending(results := scanner.scan([file.path for file in new])):
         for file, scanned in zip(counted(new, "enrolling", "file"), results, strict=True):
             try:
-                faces[file] = subject_of(scanned)
+                faces[file] = _subject(scanned, result.doubts)
             except InputError as error:
                 result.unused.append(str(error))
     if is_all_new and not faces:
@@ -164,6 +191,6 @@ def enroll(
         if added := _new_files(list(faces), stored, result.unused):
             vectors, qualities = zip(*(faces[file] for file in added), strict=True)
             stored.add([file.person for file in added], np.array(vectors), qualities, [file.digest for file in added])
-    result.doubts = _doubts(stored, added, stored.thresholds or embedder.thresholds) if added else []
+    result.doubts += _doubts(stored, added, stored.thresholds or embedder.thresholds) if added else []
     result.people, result.faces, result.added = len(stored.people), len(stored), len(added)
     return result

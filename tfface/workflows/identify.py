@@ -45,7 +45,7 @@ def _cells(face: Appearance) -> list[str]:
 @dataclass(frozen=True)
 class Identifications:
     appearances: list[Appearance]
-    #: What a match had to exceed, for the share `fpir` of strangers.
+    #: What a clear face had to exceed, for the share `fpir` of strangers.
     threshold: float
     fpir: float
     no_face: list[str]
@@ -115,7 +115,7 @@ def identify(
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
-        The `appearances`, the `threshold` that was used, and the files in `no_face` and `unreadable`.
+        The `appearances`, the `threshold` for a clear face, and the files in `no_face` and `unreadable`.
 
     Example:
         >>> tfface.identify(["party.jpg", "photos"], gallery="people.gallery").appearances
@@ -145,7 +145,7 @@ def identify(
     for message in unreadable:
         log.warning("Could not read %s", message)
     no_face = [result.source for result in results if not (result.appearances or result.error)]
-    found = Identifications(appearances, identifier.threshold, fpir, no_face, unreadable)
+    found = Identifications(appearances, identifier.threshold(), fpir, no_face, unreadable)
     if out:
         _write_csv(out, found.rows())
     if draw:
