@@ -51,7 +51,7 @@ def images(file):
         yield cv2.imread(file)
         return
     video, number = cv2.VideoCapture(file), 0
-    step = 1 if every == "all" else round(video.get(cv2.CAP_PROP_FPS) / 5)
+    step = 1 if every == "all" else round(video.get(cv2.CAP_PROP_FPS) / 4)
     while video.grab():
         if number % step == 0:
             yield video.retrieve()[1]
@@ -128,7 +128,7 @@ def report_speed(data: Path, scratch: Path, rounds: int) -> None:
         ours = [sys.executable, "-m", "tfface", "identify", f"--gallery={gallery}", f"--out={scratch / 'tfface.csv'}"]
         commands = {"tfface": [*ours, *files], "OpenCV": [*loop, "all", *files]}
         if files[0].suffix != ".jpg":
-            commands["OpenCV at 5 frames a second"] = [*loop, "some", *files]
+            commands["OpenCV at 4 frames a second"] = [*loop, "some", *files]
         seconds = in_turns({name: command(name, *words) for name, words in commands.items()}, rounds)
         for name, taken in seconds.items():
             found = answers((scratch / name).with_suffix(".csv"))

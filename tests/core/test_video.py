@@ -65,7 +65,7 @@ def test_sound_alone_is_named(tmp_path):
 
 def test_times_start_at_zero_and_shuffled_ones_do_not_add_up(tmp_path):
     late = write_video(tmp_path / "late.mkv", greys(20), [10 + place / 10 for place in range(20)])
-    assert [frame.time for frame in read_frames(late)] == [place / 5 for place in range(10)]
+    assert [frame.time for frame in read_frames(late, 5)] == [place / 5 for place in range(10)]
     # B-frames, whose order AVI cannot record.
     times = [frame.time for frame in read_frames(write_video(tmp_path / "a.avi", greys(30), preset="medium"))]
     assert 2.4 < times[-1] < 3.2

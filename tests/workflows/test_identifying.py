@@ -17,7 +17,7 @@ from tfface import InputError
 from tfface.core.folders import list_images, list_labeled, origin_of
 from tfface.core.images import read_face, read_photo, write_image
 from tfface.core.video import read_frames
-from tfface.runtime.footage import timed
+from tfface.runtime.footage import scan, timed
 from tfface.runtime.quality import FLOOR, verdict
 from tfface.runtime.scanner import Scanner
 
@@ -107,6 +107,22 @@ def test_a_cut_ends_an_appearance_in_a_file_and_live(people, gallery, tmp_path):
 
     next(identifier.stream([phone] * 40))
     assert not wait_for_threads(before)
+
+
+def test_a_still_picture_is_searched_once_a_second_and_keeps_its_faces(people, sface, tmp_path):
+    (one, two, *_), looked = people.values(), []
+    scanner, frames = Scanner(sface), [read_photo(one[0])] * 25 + [read_photo(two[0])] * 5
+
+    def prepare(frame, is_frame):
+        looked.append(frame)
+        return scanner.prepare(frame, is_frame)
+
+    (result,) = scan([write_video(tmp_path / "a.mp4", frames)], prepare, scanner.new_tracker, 2, 10)
+    assert [(track.first.time, track.last.time) for track in result.tracks if track.first.box[2] > 70] == [
+        (0, 2.4),
+        (2.5, 2.9),
+    ]
+    assert len(looked) == 4
 
 
 def test_the_table_the_csv_and_the_pictures(people, tmp_path, capsys):
@@ -256,7 +272,7 @@ def test_align_and_training_take_videos(people, drawn, tmp_path):
     for i, j in itertools.combinations(np.flatnonzero(qualities >= FLOOR), 2):
         assert tracks[i] != tracks[j] or vectors[i] @ vectors[j] > 0.6
         assert frames[i] != frames[j] or vectors[i] @ vectors[j] < 0.4
-    assert list_labeled(out) == [f"door/a.mp4.track1.{time:08d}ms.jpg" for time in range(0, 2000, 400)]
+    assert list_labeled(out) == [f"door/a.mp4.track1.{time:08d}ms.jpg" for time in range(0, 2000, 500)]
     assert tfface.align_photos(images=videos, out=out, faces="all").kept == 1
 
     for source in (videos, clip):

@@ -13,7 +13,7 @@ from tfface.core.images import MAX_PHOTO_PIXELS
 _ENDINGS = "3gp avi flv h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mts ts webm wmv"
 VIDEO_SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
 #: Frames a second. Those between show little that is new.
-DEFAULT_RATE = 5.0
+DEFAULT_RATE = 4.0
 # Playlists and the like would make FFmpeg open other files.
 _CONTAINERS = "asf,avi,flv,h264,hevc,matroska,mov,mpeg,mpegts"
 # Timestamps are rounded, often to milliseconds.

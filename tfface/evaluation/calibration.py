@@ -79,7 +79,7 @@ def measure(cosines: np.ndarray, people: np.ndarray, source: object) -> dict[flo
     rows = (cosines[row, :row][people[:row] != people[row]] for row in range(len(people)))
     impostor = np.sort(np.concatenate([np.empty(0, np.float32), *rows]))
     # Many pairs of the same few people say little of the rare two who look alike.
-    rates = [far for far in _RATES if far * len(impostor) >= FEWEST_FALSE_ACCEPTS and far * count**2 >= 0.1]
+    rates = [far for far in _RATES if far * len(impostor) >= FEWEST_FALSE_ACCEPTS and far * count**2 >= 1]
     if count < FEWEST_PEOPLE or len(rates) < 2:
         raise InputError(
             f"{source}: has {len(people):,} usable faces of {count:,} people, and calibrating takes about 50 or more, "

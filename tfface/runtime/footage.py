@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import cv2
 import numpy as np
 
 from tfface.core.errors import InputError, detached
@@ -20,6 +21,8 @@ Prepare: TypeAlias = Callable[[Image, bool], Look]
 
 _FRAMES_AHEAD = 8
 _MOST_RATE = 1000
+# A block is half as wide as the smallest face. Its noise is in levels, and a repeat's age in seconds.
+_BLOCK, _NOISE, _LONGEST_REPEAT = 8, 10, 1.0
 
 
 class Scanned(NamedTuple):
@@ -37,6 +40,24 @@ class _Step(NamedTuple):
     work: Look | InputError | None
     time: float | None = None
     scene: np.ndarray | None = None
+    #: The frame shows what the last one did.
+    is_repeat: bool = False
+
+
+class _Stillness:
+    """A fixed camera mostly shows the same picture, whose faces need not be sought again."""
+
+    def __init__(self) -> None:
+        self._seen: np.ndarray | None = None
+        self._time = 0.0
+
+    def repeats(self, time: float, pixels: np.ndarray) -> bool:
+        blocks = cv2.resize(pixels, [-(-side // _BLOCK) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
+        is_recent = self._seen is not None and self._seen.shape == blocks.shape and time - self._time < _LONGEST_REPEAT
+        if is_recent and cv2.norm(blocks, self._seen, cv2.NORM_INF) <= _NOISE:
+            return True
+        self._seen, self._time = blocks, time
+        return False
 
 
 def _steps(sources: Iterable[Any], prepare: Prepare, rate: float) -> Iterator[_Step]:
@@ -44,6 +65,7 @@ def _steps(sources: Iterable[Any], prepare: Prepare, rate: float) -> Iterator[_S
         if isinstance(source, InputError) or not is_video(source):
             yield _Step(place, source, source if isinstance(source, InputError) else prepare(source, False))
             continue
+        stillness = _Stillness()
         with ending(frames := read_frames(source, rate)):
             while True:
                 try:
@@ -51,7 +73,9 @@ def _steps(sources: Iterable[Any], prepare: Prepare, rate: float) -> Iterator[_S
                 except (InputError, StopIteration) as end:
                     failure = detached(end) if isinstance(end, InputError) else None
                     break
-                yield _Step(place, source, prepare(pixels, True), time, thumbnail_of(pixels))
+                is_repeat = stillness.repeats(time, pixels)
+                look = None if is_repeat else prepare(pixels, True)
+                yield _Step(place, source, look, time, thumbnail_of(pixels), is_repeat)
         yield _Step(place, source, failure)
 
 
@@ -76,7 +100,9 @@ def scan(
     with ending(Workers(threads).map(_work, _steps(sources, prepare, rate), _FRAMES_AHEAD + threads)) as results:
         for _, steps in itertools.groupby(results, lambda result: result[0].place):
             tracker = new_tracker()
-            for step, found in steps:
+            found: list[Sighting] | InputError = []
+            for step, result in steps:
+                found = found if step.is_repeat else result
                 error, sightings = (found, []) if isinstance(found, InputError) else (None, found)
                 if step.time is not None and step.scene is not None:
                     tracker.update(step.time, timed(sightings, step.time), step.scene)

@@ -15,7 +15,7 @@ from tfface.runtime.scanner import Scanner
 from tfface.runtime.tracks import Sighting, Track
 
 # Nearer frames would be near copies.
-_SECONDS_APART = 0.35
+_SECONDS_APART = 0.4
 
 
 def _spaced(track: Track) -> Iterator[Sighting]:
