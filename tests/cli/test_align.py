@@ -40,6 +40,9 @@ class Squares:
 
     glance = look_around
 
+    def confirms(self, *_):
+        return True
+
 
 @pytest.fixture(autouse=True, scope="module")
 def _stand_in():

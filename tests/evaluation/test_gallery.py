@@ -6,7 +6,7 @@ import pytest
 from identification_reference import ranks_by_loops, tpir_by_loops, write_projection
 from PIL import Image
 
-from support import run_cli
+from support import run_cli, unit
 from tfface.core.images import write_image
 from tfface.data.sources.synthetic import draw_face
 
@@ -37,6 +37,7 @@ def test_the_figures_equal_plain_loops(sides, enroll, tmp_path):
     if enroll == "mean":
         sides[2:] = sides[2].reshape(6, 2, -1).mean(axis=1), range(6)
     ranks = np.array(ranks_by_loops(*sides)[:18])
+    highest = (unit(sides[0][18:]) @ unit(sides[2]).T).max()
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == {
         "format_version": 1,
         "probes": 30,
@@ -45,6 +46,7 @@ def test_the_figures_equal_plain_loops(sides, enroll, tmp_path):
         "rank": {str(k): np.mean(ranks <= k) for k in (1, 5, 10)},
         "strangers": 12,
         "tpir_at_fpir": {"0.1": tpir_by_loops(*sides, 0.1), "0.01": None, "0.001": None},
+        "thresholds_at_fpir": {"0.1": [pytest.approx(highest, abs=1e-5)], "0.01": [None], "0.001": [None]},
         "copies": 0,
     }
     assert {path.name for path in (tmp_path / "out").glob("*.png")} == {"cmc.png", "open_set.png"}

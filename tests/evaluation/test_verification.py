@@ -72,7 +72,8 @@ def test_the_roc_passes_through_every_threshold(genuine, impostor):
 def test_the_nearest_point_may_exceed_the_far_and_stands_beside_ours():
     result = Verification(np.array([9.5, 8.5, 7.5]), np.arange(-9.0, 10), np.array([1.0]))
     assert (result.metrics()["tar_at_far"]["0.1"], result.metrics()["nearest_tar_at_far"]["0.1"]) == (2 / 3, 1)
-    assert "TAR at FAR 0.1     0.666667\n  nearest point    1.000000 at FAR 0.1053\n" in result.table()
+    assert "TAR at FAR 0.1     0.666667\n  threshold        8.0000\n" in result.table()
+    assert "\n  nearest point    1.000000 at FAR 0.1053\n" in result.table()
 
 
 @pytest.mark.parametrize("pairs", [30, 3000], ids=["sparse", "dense"])

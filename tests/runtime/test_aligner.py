@@ -14,6 +14,7 @@ from support import faces, run_python
 from tfface import Aligner, InputError
 from tfface.core.folders import list_images
 from tfface.core.images import Encoded, read_photo
+from tfface.core.video import read_frames
 from tfface.runtime import detector_file
 from tfface.runtime.aligner import NoFaceError, _Budget
 from tfface.runtime.alignment import TEMPLATE, align_face, cut, move, similarity
@@ -301,3 +302,12 @@ def test_bad_files_are_named_and_48_megapixels_fit_under_a_memory_cap(detector, 
     assert list_images(tmp_path / "out") == ["phone.jpg"]
     for name, (_, cause) in bad.items():
         assert any(f"{name}: " in line and cause in line for line in result.stderr.splitlines()), result.stderr
+
+
+def test_the_backs_of_heads_are_mostly_left_out(aligner, real_data):
+    if not (video := real_data / "videos/turned_away.mp4").exists():
+        pytest.skip("needs videos/ in TFFACE_TEST_DATA")
+    frames = [frame.pixels for frame in read_frames(video, 0.5)]
+    plain = Aligner(real_data / "models/face_detection_yunet_2023mar.onnx", min_score=0.4)
+    kept, detected = (sum(len(finder.faces(frame)) for frame in frames) for finder in (aligner, plain))
+    assert kept < detected / 3

@@ -7,7 +7,7 @@ ROOM, STREET = np.zeros((16, 16, 3), np.int16), np.full((16, 16, 3), 15, np.int1
 
 def follow(frames, scenes=None):
     """Each frame lists (person, left, quality), five frames a second. Returns each track's people and times."""
-    tracker = Tracker(0.4, keep=True)
+    tracker = Tracker(0.4, 0.5, keep=True)
     for place, faces in enumerate(frames):
         seen = [Sighting(np.array([x, 0, 50, 60]), 0.9, np.eye(4)[who], good, place / 5) for who, x, good in faces]
         tracker.update(place / 5, seen, scenes[place] if scenes else ROOM)

@@ -48,12 +48,11 @@ class _Stillness:
     """A fixed camera mostly shows the same picture, whose faces need not be sought again."""
 
     def __init__(self) -> None:
-        self._seen: np.ndarray | None = None
-        self._time = 0.0
+        self._seen, self._time = np.empty(0, np.uint8), 0.0
 
     def repeats(self, time: float, pixels: np.ndarray) -> bool:
         blocks = cv2.resize(pixels, [-(-side // _BLOCK) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
-        is_recent = self._seen is not None and self._seen.shape == blocks.shape and time - self._time < _LONGEST_REPEAT
+        is_recent = self._seen.shape == blocks.shape and time - self._time < _LONGEST_REPEAT
         if is_recent and cv2.norm(blocks, self._seen, cv2.NORM_INF) <= _NOISE:
             return True
         self._seen, self._time = blocks, time

@@ -14,7 +14,7 @@ from tfface.core.vectors import cosines, lengths
 
 #: A good portrait has a quality of about 1. Below this, a face gets no verdict.
 FLOOR = 0.5
-_GOOD = 0.9
+GOOD = 0.9
 # The cosine that two faces at the floor may owe to their poorness alone.
 _SHARED = 0.35
 # In pixels of a 112x112 crop: anything finer is detail.
@@ -44,7 +44,7 @@ def quality_of(
 
 def poorness(quality: np.ndarray | float) -> np.ndarray:
     """The product of two faces' is the part of their cosine that is no evidence."""
-    return np.sqrt(_SHARED * np.clip((_GOOD - np.asarray(quality)) / (_GOOD - FLOOR), 0, 1))
+    return np.sqrt(_SHARED * np.clip((GOOD - np.asarray(quality)) / (GOOD - FLOOR), 0, 1))
 
 
 def discounted(cosine: np.ndarray | float, shared: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfface.core.images import as_face, encode_image
+from tfface.core.metadata import DEFAULT_FAR
 from tfface.core.options import FACE_SIZE
 from tfface.core.threads import default_threads
 from tfface.core.vectors import normalise
@@ -20,7 +21,7 @@ from tfface.runtime.thresholds import SURE_FAR, Thresholds
 from tfface.runtime.tracks import Sighting, Tracker
 
 # For a model with no threshold yet. Too high a value only splits tracks.
-_SAME_TRACK = 0.6
+_SAME_TRACK = (0.5, 0.65)
 
 
 class Scanner:
@@ -41,7 +42,7 @@ class Scanner:
         self._embedder, self._aligner, self._threads = embedder, aligner, threads or default_threads()
         self._align, self._keep = align, keep
         thresholds = thresholds or embedder.thresholds
-        self._same_person = thresholds.at(SURE_FAR) if thresholds else _SAME_TRACK
+        self._same_person = (thresholds.at(DEFAULT_FAR), thresholds.at(SURE_FAR)) if thresholds else _SAME_TRACK
         self._crop_sizes = {(side, side) for side in (FACE_SIZE, embedder.info.input_size)}
 
     def _judged(self, crops: list[np.ndarray], places: list[tuple[np.ndarray, float]], alone: bool) -> list[Sighting]:
@@ -71,7 +72,7 @@ class Scanner:
         return functools.partial(self._in_photo, self._aligner, image, "all" if is_frame else which, alone)
 
     def new_tracker(self) -> Tracker:
-        return Tracker(self._same_person, self._keep)
+        return Tracker(*self._same_person, self._keep)
 
     def scan(self, sources: Iterable[Any], which: Which = "all", rate: float = DEFAULT_RATE) -> Iterator[Scanned]:
         """`which` is for photos."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from tfface.runtime.quality import FLOOR
+from tfface.runtime.quality import FLOOR, GOOD
 
 _BEST_FRAMES = 5
 #: How long a face may be hidden, or turned away, within one appearance.
@@ -18,7 +18,7 @@ _JITTER, _SPEED, _FARTHEST = 0.5, 3.0, 2.0
 _MOST_GROWTH = 1.6
 # The mean change of a frame's thumbnail, in levels, beyond which it shows another scene. It is less for a still camera.
 _CUT, _STILL_CUT, _SUDDEN = 30, 6, 3
-_CLEAR_SCORE = 0.85
+_CLEAR_SCORE, _MOMENT = 0.85, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +90,9 @@ class Track:
 
     @property
     def is_credible(self) -> bool:
-        """A doubtful face in a single frame is mostly a hand, or a fold of cloth."""
-        return self.count > 1 or (self.first.usable and self.first.score >= _CLEAR_SCORE)
+        """A doubtful face that shows for only a moment is mostly a hand, or a fold of cloth."""
+        lasts = (self.last.time or 0) - (self.first.time or 0) > _MOMENT
+        return lasts or (self.best[0].usable and self.best[0].score >= _CLEAR_SCORE)
 
 
 def thumbnail_of(frame: np.ndarray) -> np.ndarray:
@@ -111,11 +112,12 @@ def _distance(earlier: Sighting, later: Sighting) -> float:
 class Tracker:
     """Joins the sightings of one video or camera into tracks.
 
-    Where both faces are usable, their cosine must exceed `least`, wherever they are. Elsewhere, nearness decides.
+    Where both faces are usable, their cosine must exceed `sure`, wherever they are. A poor face is less like itself, so
+    if it is near, that falls to `likely`. Where either is unusable, nearness decides.
     """
 
-    def __init__(self, least: float, keep: bool = False) -> None:
-        self._least, self._keep = least, keep
+    def __init__(self, likely: float, sure: float, keep: bool = False) -> None:
+        self._likely, self._sure, self._keep = likely, sure, keep
         self._live: list[Track] = []
         self._ended: list[Track] = []
         self._count, self._last_cut, self._usual_change = 0, -math.inf, 0.0
@@ -125,7 +127,8 @@ class Tracker:
         distance = _distance(track.last, sighting) if (track.last.time or 0) >= self._last_cut else math.inf
         if (likeness := track.likeness(sighting)) is None:
             return -distance if distance < 1 else None
-        if likeness > self._least:
+        quality = min(sighting.quality, track.best[0].quality) if distance < 1 else GOOD
+        if likeness > np.interp(quality, (FLOOR, GOOD), (self._likely, self._sure)):
             # Nearness settles it between poor faces, which are all somewhat alike.
             return likeness + max(1 - distance, 0) / 2
         return None
