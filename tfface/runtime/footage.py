@@ -48,7 +48,8 @@ class _Stillness:
     """A fixed camera mostly shows the same picture, whose faces need not be sought again."""
 
     def __init__(self) -> None:
-        self._seen, self._time = np.empty(0, np.uint8), 0.0
+        self._seen: np.ndarray = np.empty(0)
+        self._time = 0.0
 
     def repeats(self, time: float, pixels: np.ndarray) -> bool:
         blocks = cv2.resize(pixels, [-(-side // _BLOCK) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
