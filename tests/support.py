@@ -11,8 +11,8 @@ import numpy as np
 
 import tfface
 from tfface.cli.main import main
+from tfface.core.drawn_faces import draw_face
 from tfface.data.sources.faces import load_labeled, load_unlabeled
-from tfface.data.sources.synthetic import draw_face
 from tfface.workflows.validation import split_faces
 
 

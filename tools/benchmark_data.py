@@ -20,10 +20,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from tfface.core.drawn_faces import draw_face
 from tfface.core.options import EmbedderOptions
 from tfface.data.sources.faces import load_labeled
 from tfface.data.sources.recordio import MAGIC
-from tfface.data.sources.synthetic import draw_face
 from tfface.workflows.validation import split_faces
 
 FACES_EACH = 50

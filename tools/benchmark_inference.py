@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import tfface
+from tfface.core.drawn_faces import draw_face
 from tfface.core.quiet import silenced, start_tensorflow
 from tfface.core.vectors import cosines
-from tfface.data.sources.synthetic import draw_face
 from tfface.export.options import ExportOptions
 
 start_tensorflow()

@@ -7,8 +7,8 @@ from identification_reference import ranks_by_loops, tpir_by_loops, write_projec
 from PIL import Image
 
 from support import run_cli, unit
+from tfface.core.drawn_faces import draw_face
 from tfface.core.images import write_image
-from tfface.data.sources.synthetic import draw_face
 
 
 @pytest.fixture

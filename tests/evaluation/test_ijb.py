@@ -12,10 +12,10 @@ from identification_reference import nearest_point_by_sklearn, ranks_by_loops, t
 from support import run_cli, run_python, unit
 from tfface import InputError
 from tfface.core import files
+from tfface.core.drawn_faces import draw_face
 from tfface.core.images import write_image
 from tfface.data.protocols.ijb import read_ijb, read_subjects
 from tfface.data.protocols.ijbs import read_ijbs
-from tfface.data.sources.synthetic import draw_face
 from tfface.data.tables import read_array
 from tfface.evaluation.identification import REPORTED_RANKS
 from tfface.runtime.alignment import TEMPLATE

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import tfface
 from support import run_python, unit
 from tfface import Embeddings, Gallery, InputError
 from tfface.runtime.thresholds import Thresholds
@@ -101,3 +102,10 @@ def test_a_search_is_exact_and_copies_no_vectors(tmp_path):
     assert rows.tolist() == expected.argmax(1).tolist()
     np.testing.assert_allclose(scores, expected.max(1), atol=1e-6)
     np.testing.assert_allclose(cosines, expected[:1], atol=1e-6)
+
+
+def test_the_demos_model_enrols_and_identifies_its_cartoons(drawn, trained, tmp_path):
+    model, photo = trained / "embedder.tflite", min(drawn.glob("labeled/*/*"))
+    assert tfface.enroll(images=drawn / "labeled", gallery=tmp_path / "g", model=model).faces == 96
+    same, flat = tfface.Identifier(tmp_path / "g", model).identify([photo, np.zeros((112, 112, 3), np.uint8)])
+    assert (same.person, same.score, flat.status) == (photo.parent.name, pytest.approx(1), "unusable")

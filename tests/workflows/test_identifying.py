@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfface
-from support import plan_embedder, run_cli, unit, wait_for_threads, worst_cosine, write_video
+from support import faces, plan_embedder, run_cli, unit, wait_for_threads, worst_cosine, write_video
 from tfface import InputError
 from tfface.core.folders import list_images, list_labeled, origin_of
 from tfface.core.images import read_face, read_photo, write_image
@@ -291,3 +291,13 @@ def test_evaluating_draws_pairs_and_counts_a_photo_without_a_face(people, galler
     write_image(tmp_path / "seen" / list(people)[16] / "wall.png", np.zeros((200, 300, 3), np.uint8))
     result = tfface.evaluate_gallery(gallery=gallery.parent / "known", probes=tmp_path / "seen")
     assert sorted(result.ranks[result.mated]) == [1] * 8 + [20]
+
+
+def test_for_another_model_the_pixels_tell_what_is_no_whole_clear_face(people, real_data, cache):
+    """SFace fed otherwise is such a model, of which nothing is known."""
+    other = tfface.Embedder("sface", input="0,1,bgr")
+    crops = [read_face(real_data / "lfw/test" / name / files[0].name, 112) for name, files in people.items()][:8]
+    assert other.assess(crops)[1].min() > FLOOR
+    blocks = [cv2.resize(crop[::11, ::11], (112, 112), interpolation=cv2.INTER_NEAREST) for crop in crops]
+    for spoiled in (blocks, *(map(SPOILERS[kind], crops) for kind in ("dark", "masked", "noise")), faces(8)):
+        assert other.assess(spoiled)[1].max() < FLOOR

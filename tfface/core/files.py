@@ -106,5 +106,7 @@ def iterate_lines(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> Iterator[tupl
 
 def check_version(path: Path, found: object, newest: int) -> None:
     """Refuses a stored file that a later release wrote."""
-    if not isinstance(found, int) or not 1 <= found <= newest:
+    if not isinstance(found, int):
+        raise InputError(f"{path}: is damaged: its format version, {found!r}, is not a whole number")
+    if not 1 <= found <= newest:
         raise InputError(f"{path}: has format version {found}, and this tfface reads up to {newest}; upgrade tfface")

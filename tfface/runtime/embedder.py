@@ -20,7 +20,7 @@ from tfface.runtime.aligner import Aligner
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect
-from tfface.runtime.quality import quality_of, verdict
+from tfface.runtime.quality import QualityMeter, verdict
 from tfface.runtime.thresholds import Thresholds, check_rate
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Embedder(Model):
         #: None if none were measured.
         self.thresholds = measured.for_model(self.info, thresholds) if measured else Thresholds.of(self.info)
         self._is_calibrated, pretrained = bool(measured), find_by_id(self.info.model_id)
-        self._usual_length = pretrained.usual_length if pretrained else None
+        self._quality_of = QualityMeter(pretrained.usual_length if pretrained else None)
 
     @property
     def size(self) -> int:
@@ -129,7 +129,7 @@ class Embedder(Model):
     def _assess(self, run: Run, pixels: np.ndarray, _places: object = None) -> np.ndarray:
         """Rows of an embedding and then its quality."""
         embeddings = run([pixels])
-        quality = quality_of(pixels, embeddings, lambda decoys: run([decoys]), self._usual_length)
+        quality = self._quality_of(pixels, embeddings, lambda others: run([others]))
         return np.column_stack([embeddings, quality])
 
     def assess(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
