@@ -11,7 +11,6 @@ import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.core.folders import list_images
-from tfface.core.images import as_face
 from tfface.core.metadata import DEFAULT_FAR
 from tfface.core.pretrained import find_by_id, locate_model
 from tfface.core.progress import counted
@@ -126,7 +125,7 @@ class Embedder(Model):
             raise InputError(f"{folder}: none of its {len(names):,} images could be used")
         return Embeddings(kept, vectors[: len(kept)], self.info.model_id, skipped)
 
-    def _assess(self, run: Run, pixels: np.ndarray, _places: object = None) -> np.ndarray:
+    def _assess(self, run: Run, pixels: np.ndarray, _places: Sequence[int]) -> np.ndarray:
         """Rows of an embedding and then its quality."""
         embeddings = run([pixels])
         quality = self._quality_of(pixels, embeddings, lambda others: run([others]))
@@ -134,19 +133,12 @@ class Embedder(Model):
 
     def assess(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
         """What `embed` gives, and each face's quality: about 1 for a good portrait, and below 0.5 too poor to judge."""
-        rows = collect(self._map(self._cropper.stream(images), self._assess), (self.size + 1,), np.float32)
-        return rows[:, :-1], rows[:, -1]
+        return self.assess_crops(self._cropper.stream(images))
 
-    def assess_crops(self, crops: Sequence[np.ndarray], *, alone: bool) -> tuple[np.ndarray, np.ndarray]:
-        """`assess` with no threads of its own. `alone` keeps it to the caller's core, as others are busy."""
-        engine, rows = self._engine.get(), [np.empty((0, self.size + 1), np.float32)]
-        for start in range(0, len(crops), engine.chunk):
-            pixels = np.array(
-                [as_face(crop, self.info.input_size) for crop in crops[start : start + engine.chunk]], np.float32
-            )
-            rows.append(self._assess(engine.run_in_worker if alone else engine.run, pixels))
-        joined = np.concatenate(rows)
-        return joined[:, :-1], joined[:, -1]
+    def assess_crops(self, crops: Images, *, alone: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """`alone` keeps a few faces to the caller's core, as the others are busy."""
+        rows = collect(self._map(crops, self._assess, alone), (self.size + 1,), np.float32)
+        return rows[:, :-1], rows[:, -1]
 
     def judge(self, first: Image, second: Image, far: float | None = None) -> Verdict:
         """`far` is the share of pairs of different people that may match: 0.001, or what the model was measured for."""

@@ -108,14 +108,14 @@ class Model:
             results.update(zip(faces, outputs, strict=True))
         return [results[place] for place, _ in chunk]
 
-    def _map(self, images: Images, compute: Compute) -> Iterator[Result]:
+    def _map(self, images: Images, compute: Compute, alone: bool = False) -> Iterator[Result]:
         """Yields, in order, each image's output or the reason that it could not be read."""
         engine = self._engine.get()
         numbered = enumerate(each_image(images))
         chunks = iter(lambda: list(itertools.islice(numbered, engine.chunk)), [])
         opening = list(itertools.islice(chunks, 2))
         if len(opening) == 1:
-            yield from self._process(opening[0], compute, engine.run)
+            yield from self._process(opening[0], compute, engine.run_in_worker if alone else engine.run)
             return
         process = functools.partial(self._process, compute=compute, run=engine.run_in_worker)
         for results in self._workers.map(process, itertools.chain(opening, chunks), 2 * engine.workers):
