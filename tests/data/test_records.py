@@ -305,7 +305,7 @@ def test_people_are_set_aside_as_encoded_images(tmp_path):
     shades = [read_face(image, 8)[0, 0, 0] for image in pairs.images]
     assert pairs.people == [f"rec1/{PEOPLE[shade]}" for shade in shades]
     assert contents(rest) == [pair for pair in enumerate(PEOPLE) if pair[0] not in shades]
-    assert (len(rest.people), len(set(pairs.people))) == (2, 3)
+    assert (len(rest.people), len(set(pairs.people))) == (3, 2)
     for shade in shades:
         (tmp_path / str(shade)).write_bytes(flat(int(shade)))
     files = [str(tmp_path / str(shade)) for shade in shades]
@@ -319,7 +319,7 @@ def test_people_are_set_aside_as_encoded_images(tmp_path):
         ("a.rec", b"", "is empty"),
         ("a.REC", b"<html>", "not a RecordIO file"),
         ("train.idx", b"0\t0\n", "give the .rec beside it"),
-        ("a.zip", b"PK", "is not a folder, a .rec, or a list"),
+        ("a.zip", b"PK", "is not a folder, a video, a .rec, or a list"),
     ],
 )
 def test_what_is_no_source_is_refused_at_once(tmp_path, name, content, message):

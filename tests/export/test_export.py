@@ -18,7 +18,7 @@ from tfface.export.checks import ExportError
 from tfface.export.options import ExportOptions
 from tfface.export.tensorrt_engine import build_engine
 from tfface.layers import ConvUnit
-from tfface.models import Generator, ViewGenerator, build_backbone
+from tfface.models import Generator, ViewGenerator, build_backbone, iresnet
 from tfface.models.base import Backbone
 from tfface.models.storage import load_model, save_model
 from tfface.runtime.engines.tensorrt import NoGpuError
@@ -69,10 +69,15 @@ def settled(backbone):
 @pytest.fixture(scope="module", params=["edge", "mobilefacenet", "mbf", "iresnet18", "augmenter", "views"])
 def run(request, trained, run_with):
     if request.param == "views":
-        return request.getfixturevalue("view_run")
+        yield request.getfixturevalue("view_run")
+        return
     if request.param in ("edge", "augmenter"):
-        return trained / request.param.replace("edge", "embedder")
-    return run_with(settled(request.param))
+        yield trained / request.param.replace("edge", "embedder")
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        # Every kind of block, with far less arithmetic. It holds while the run is in use, as loading builds anew.
+        patch.setattr(iresnet, "STAGE_WIDTHS", (32, 64, 128, 256))
+        yield run_with(settled(request.param))
 
 
 def export(run, out, *flags):

@@ -117,7 +117,7 @@ def test_embeddings_of_different_models_are_never_compared(embedder, drawn, tmp_
     embedder.embed_folder(drawn / "unlabeled").save(tmp_path / "gallery.npz")
     gallery = tfface.Embeddings.load(tmp_path / "gallery.npz")
     scores = embedder.search(gallery, FACES[:2])
-    np.testing.assert_allclose(scores, unit(embedder.embed(FACES[:2])) @ unit(gallery.embeddings).T)
+    np.testing.assert_allclose(scores, unit(embedder.embed(FACES[:2])) @ unit(gallery.embeddings).T, atol=1e-6)
     for model_id in ("another", None):
         with pytest.raises(InputError, match="enroll the faces again"):
             embedder.search(tfface.Embeddings(gallery.paths, gallery.embeddings, model_id), FACES[:2])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import ChainMap
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -136,7 +137,7 @@ class EmbedderOptions(Options):
 
     steps: int = option(150_000, "Training steps.", within=_POSITIVE)
     batch_size: int = option(256, "Images a step over all replicas, unlabeled too.", within=(2, 65_536))
-    backbone: str = option("iresnet50", "The network.", choices=(*BACKBONES, IMPORTED))
+    backbone: str = option("iresnet50", "The network.", choices=ChainMap[str, Any]({IMPORTED: None}, BACKBONES))
     embedding_size: int = option(512, "Length of an embedding.", within=(2, 4096))
     loss: str = option("cosface", "The kind of margin.", choices=MARGINS)
     scale: float = option(30.0, "The logits' scale s (equation 1).", within=(1, 1000))
