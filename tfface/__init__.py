@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfface.runtime.gallery import Gallery as Gallery
     from tfface.runtime.identifier import Identifier as Identifier
     from tfface.runtime.viewgenerator import ViewGenerator as ViewGenerator
+    from tfface.workflows.adapt import adapt as adapt
     from tfface.workflows.align import align_photos as align_photos
     from tfface.workflows.calibrate import calibrate as calibrate
     from tfface.workflows.compare import compare_faces as compare_faces
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _CLASSES = ("Aligner", "Augmenter", "Embedder", "Embeddings", "Gallery", "Identifier", "ViewGenerator")
 _HOMES = {name: f"runtime.{name.lower()}" for name in _CLASSES} | {
+    "adapt": "workflows.adapt",
     "align_photos": "workflows.align",
     "calibrate": "workflows.calibrate",
     "compare_faces": "workflows.compare",

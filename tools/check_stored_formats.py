@@ -38,7 +38,7 @@ for path in sys.argv[2:]:
         output = (model := tfface.ViewGenerator(path)).generate(faces, seed=0)
     else:
         output = (model := tfface.Embedder(path)).embed(faces)
-    found |= {path: output, path + " info": json.dumps(dataclasses.asdict(model.info))}
+    found |= {path: output, path + " info": model.info.to_json()}
 np.savez(sys.argv[1], **found)
 """
 

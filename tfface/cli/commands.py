@@ -20,6 +20,7 @@ COMMANDS = {
     "enroll": Command("enroll", "add people to a gallery, or erase one", output.enrolled),
     "identify": Command("identify", "say who is in photos and videos", output.identified, ("paths",)),
     "calibrate": Command("calibrate", "measure thresholds on your own faces"),
+    "adapt": Command("adapt", "teach a trained model your cameras, with no labels"),
     "pipeline": Command("run_pipeline", "train both networks, export and evaluate", output.pipeline),
     "align": Command("align_photos", "find the faces in photos and videos, and write aligned crops", output.aligned),
     "import": Command("import_weights", "turn SFace, an ONNX embedder or PyTorch weights into a run", output.imported),

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A wrong file, folder or option. The message names it and gives the cause."""
 
 
+class DivergedError(InputError):
+    """A run's losses or weights stopped being finite."""
+
+
 class MissingExtraError(ImportError):
     """The job needs libraries that the base install leaves out."""
 

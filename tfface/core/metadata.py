@@ -14,7 +14,8 @@ from tfface.core.errors import InputError
 from tfface.core.files import check_version
 from tfface.core.options import FACE_SIZE
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_VERSION_3_FIELDS = ("space", "thresholds", "usual_length", "quality_floor")
 # Version 1 has the same fields, but its readers take any other convention for the second of these.
 _VERSION_1_CONVENTIONS = ("rgb", "insightface")
 #: The false-accept rate for comparing two faces.
@@ -52,6 +53,19 @@ class ModelInfo:
     precision: str = "fp32"
     #: "rgb" is NHWC from 0 to 255. Any other is NCHW, and is written as --input takes it.
     convention: str = "rgb"
+    #: The rest is an adapted embedder's. `space` is the `model_id` of the first model in its embedding space.
+    space: str | None = None
+    #: For each false-accept rate, as text.
+    thresholds: dict[str, float] | None = None
+    #: Of a good portrait's embedding, if the model shortens those of poor faces.
+    usual_length: float | None = None
+    #: The score below which its faces are too poor to judge. Qualities are scaled so that this is always 0.5.
+    quality_floor: float | None = None
+
+    @property
+    def space_id(self) -> str:
+        """Equal for models whose embeddings may be compared."""
+        return self.space or self.model_id
 
     @property
     def tensor_names(self) -> tuple[str, ...]:
@@ -71,10 +85,14 @@ class ModelInfo:
     @property
     def format_version(self) -> int:
         """The oldest that holds it, so that devices with an earlier tfface still open what they can run."""
-        return 1 if self.convention in _VERSION_1_CONVENTIONS else FORMAT_VERSION
+        if any(getattr(self, name) is not None for name in _VERSION_3_FIELDS):
+            return 3
+        return 1 if self.convention in _VERSION_1_CONVENTIONS else 2
 
     def to_json(self) -> str:
-        return json.dumps({**dataclasses.asdict(self), "format_version": self.format_version})
+        unknown = _VERSION_3_FIELDS if self.format_version < 3 else ()
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if name not in unknown}
+        return json.dumps({**fields, "format_version": self.format_version})
 
     @classmethod
     def from_json(cls, text: str | bytes | None, source: Path) -> "ModelInfo":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfface.core.downloads import PublishedFile, fetch
-from tfface.core.metadata import foreign_id
+from tfface.core.metadata import ModelInfo, foreign_id
 from tfface.core.runs import Run
 
 DEFAULT_MODEL = "sface"
@@ -47,6 +47,11 @@ def find_by_hash(sha256: str) -> Pretrained | None:
 def find_by_id(model_id: str) -> Pretrained | None:
     """Runs and files that were made from it, with no training, have its id too."""
     return next((one for one in PRETRAINED.values() if foreign_id(one.file.sha256, one.input) == model_id), None)
+
+
+def usual_length(info: ModelInfo) -> float | None:
+    pretrained = find_by_id(info.model_id)
+    return pretrained.usual_length if pretrained else info.usual_length
 
 
 def find_by_file(path: Path) -> Pretrained | None:

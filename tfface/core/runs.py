@@ -84,6 +84,7 @@ class Run:
         self.model = path / "model.keras"
         self.flagfile = path / "flags.cfg"
         self.trained_on = path / "trained_on.npz"
+        self.review = path / "review.json"
         self._settings = path / "run.json"
         # Written last, so it marks the run as finished.
         self._info = path / "model.json"

@@ -1,10 +1,12 @@
 """Measures the cosines that different people exceed, with labels or without."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
 
 from tfface.core.errors import InputError
+from tfface.core.vectors import normalise
 from tfface.evaluation.verification import FEWEST_FALSE_ACCEPTS, allowed_errors
 from tfface.runtime.thresholds import SURE_FAR
 
@@ -71,6 +73,26 @@ def find_people(
         if far < 2 * earlier:
             break
     return people
+
+
+def _mean_cosines(views: Sequence[np.ndarray]) -> np.ndarray:
+    joined = np.hstack(views)
+    return joined @ joined.T / len(views)
+
+
+def find_people_centred(
+    views: Sequence[np.ndarray], tracks: np.ndarray, frames: np.ndarray, highest: float = 1.0
+) -> np.ndarray:
+    """`find_people` in one camera's faces, whose unit embeddings all lean one way. `views` has those of each model.
+
+    The lean is the mean over a first guess at the people. With only a few of them, it would hold who they are.
+    """
+    people = find_people(_mean_cosines(views), tracks, frames, highest)
+    weights = 1 / np.sqrt(np.bincount(people)[people], dtype=np.float32)
+    if np.bincount(people, weights).max() > weights.sum() / FEWEST_PEOPLE:
+        return people
+    centred = [normalise(vectors - np.average(vectors, 0, weights), np.float32) for vectors in views]
+    return find_people(_mean_cosines(centred), tracks, frames, highest)
 
 
 def measure(cosines: np.ndarray, people: np.ndarray, source: object) -> dict[float, float]:

@@ -122,6 +122,27 @@ def batch_norm_prelu(x: Tensor, gamma: Tensor, beta: Tensor, slopes: Tensor, eps
     return _with_gradient(both_ways, x, gamma, beta, tf.reshape(slopes, (-1,))), mean, variance
 
 
+@_compiled
+def _sloped(x: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
+    return tf.where(x > 0, values, values * slopes)
+
+
+def _slope_terms(x: Tensor, upstream: Tensor) -> Tensors:
+    return (upstream * tf.minimum(x, 0),)
+
+
+def prelu(x: Tensor, slopes: Tensor) -> Tensor:
+    """On a map, in one pass each way, and one more if the slopes are trained."""
+
+    def both_ways(x: Tensor, slopes: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        def gradients(upstream: Tensor) -> Tensors:
+            return _sloped(x, upstream, slopes), *_channel_sums(_slope_terms, (x, tf.ensure_shape(upstream, x.shape)))
+
+        return _sloped(x, x, slopes), gradients
+
+    return _with_gradient(both_ways, x, tf.broadcast_to(tf.reshape(slopes, (-1,)), x.shape[-1:]))
+
+
 def _map_mean(x: Tensor) -> Tensor:
     return tf.reduce_mean(x, (1, 2), keepdims=True)
 

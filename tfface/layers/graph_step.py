@@ -98,6 +98,12 @@ def _clip(x: Tensor, low: float | None, high: float | None) -> Tensor:
     return x if high is None else ops.minimum(x, high)
 
 
+def _prelu(x: Tensor, slopes: Tensor) -> Tensor:
+    if (cpu := kernels_for(x)) and len(x.shape) == 4 and np.prod(slopes.shape[:-1]) == 1:
+        return cpu.prelu(x, slopes)
+    return ops.relu(x) + (-slopes) * ops.relu(-x)
+
+
 def _linear(x: Tensor, factor: float, offset: float) -> Tensor:
     x = x if factor == 1 else x * factor
     return x + offset if offset else x
@@ -124,7 +130,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "affine": lambda x, scale, shift: x * scale + shift,
     "linear": _linear,
     "standardise": _standardise,
-    "prelu": lambda x, slopes: ops.relu(x) + (-slopes) * ops.relu(-x),
+    "prelu": _prelu,
     "leaky_relu": lambda x, slope: ops.leaky_relu(x, slope),
     "clip": _clip,
     "sigmoid": ops.sigmoid,

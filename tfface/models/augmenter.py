@@ -60,7 +60,11 @@ class Generator(Network):
         self.input_shapes = {"image": (FACE_SIZE, FACE_SIZE, 3), "style": (STYLE_SIZE,)}
         self.multi_mode = multi_mode
         self.downsample = downsample
-        conv = partial(ReflectedConv, WIDTH, kernel_initializer=keras.initializers.RandomNormal(0, 0.02))
+
+        def conv(size: int, **options: Any) -> ReflectedConv:
+            # One initializer for all would draw the same values for every kernel of a shape.
+            return ReflectedConv(WIDTH, size, kernel_initializer=keras.initializers.RandomNormal(0, 0.02), **options)
+
         dilation = 1 if downsample else 2
         # Instance norm cancels a bias, so the layers before one have none.
         inward = partial(conv, 3, strides=2 if downsample else 1, dilation_rate=dilation, use_bias=False)

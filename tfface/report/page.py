@@ -15,6 +15,7 @@ from tfface.core.metadata import ModelInfo
 from tfface.data.protocols.groups import Groups
 from tfface.data.protocols.pairs import Pairs
 from tfface.evaluation.intervals import Interval
+from tfface.evaluation.review import Review
 from tfface.evaluation.verification import REPORTED_FARS
 from tfface.report import charts
 from tfface.report.groups import DEFAULT_FAR, Errors, GroupRates, group_rates, shared_threshold
@@ -58,6 +59,7 @@ class Report:
     banner: str = ""
     far: float = DEFAULT_FAR
     mirror: bool = True
+    review: Review | None = None
 
     @property
     def results(self) -> list[tuple[Benchmark, list[Scorecard]]]:
@@ -158,14 +160,25 @@ def _jpeg(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def render(report: Report) -> bytes:
+def _fill(template: str, **values: object) -> bytes:
     import jinja2
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters.update(span=_span, verdict=_verdict, percent=percent, commas="{:,}".format, svg=charts.to_svg)
     templates.filters["base64"] = lambda picture: base64.b64encode(picture).decode()
-    page = templates.get_template("page.html").render(
+    # A file's name need not be valid Unicode.
+    return templates.get_template(template).render(values).encode(errors="replace")
+
+
+def render_review(review: Review) -> bytes:
+    return _fill("frame.html", review=review)
+
+
+def render(report: Report) -> bytes:
+    return _fill(
+        "page.html",
+        review=report.review,
         report=report,
         version=__version__,
         findings=findings(report),
@@ -180,5 +193,3 @@ def render(report: Report) -> bytes:
         augmenter_charts=_curve_charts([report.augmenter_curves], [charts.UNLABELED_COLOUR]),
         grid=None if report.grid is None else _jpeg(report.grid),
     )
-    # A file's name need not be valid Unicode.
-    return page.encode(errors="replace")

@@ -12,14 +12,14 @@ import numpy as np
 from tfface.core.errors import InputError
 from tfface.core.folders import list_images
 from tfface.core.metadata import DEFAULT_FAR
-from tfface.core.pretrained import find_by_id, locate_model
+from tfface.core.pretrained import locate_model, usual_length
 from tfface.core.progress import counted
 from tfface.core.vectors import cosines
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect
-from tfface.runtime.quality import QualityMeter, verdict
+from tfface.runtime.quality import FLOOR, QualityMeter, verdict
 from tfface.runtime.thresholds import Thresholds, check_rate
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,8 @@ class Embedder(Model):
         self._cropper = Cropper(align, detector, threads, [self.info.input_size])
         #: None if none were measured.
         self.thresholds = measured.for_model(self.info, thresholds) if measured else Thresholds.of(self.info)
-        self._is_calibrated, pretrained = bool(measured), find_by_id(self.info.model_id)
-        self._quality_of = QualityMeter(pretrained.usual_length if pretrained else None)
+        self._is_calibrated = bool(measured)
+        self._quality_of = QualityMeter(usual_length(self.info), self.info.quality_floor or FLOOR)
 
     @property
     def size(self) -> int:
@@ -123,7 +123,7 @@ class Embedder(Model):
                 kept.append(name)
         if not kept:
             raise InputError(f"{folder}: none of its {len(names):,} images could be used")
-        return Embeddings(kept, vectors[: len(kept)], self.info.model_id, skipped)
+        return Embeddings(kept, vectors[: len(kept)], self.info.space_id, skipped)
 
     def _assess(self, run: Run, pixels: np.ndarray, _places: Sequence[int]) -> np.ndarray:
         """Rows of an embedding and then its quality."""
@@ -160,4 +160,4 @@ class Embedder(Model):
     def search(self, gallery: Embeddings, images: Images) -> np.ndarray:
         """The (images, gallery) cosines. Refuses a gallery that another model enrolled."""
         vectors = self.embed(images)
-        return Embeddings([""] * len(vectors), vectors, self.info.model_id).cosines(gallery)
+        return Embeddings([""] * len(vectors), vectors, self.info.space_id).cosines(gallery)

@@ -58,11 +58,15 @@ class Gallery:
         return self.people[self.faces["person"][row]]
 
     def check_model(self, info: ModelInfo) -> None:
-        if info.model_id != self.model_id:
+        if info.space_id != self.model_id:
             raise InputError(
                 f"{self.source}: was enrolled with {self.model or 'another model'} (id {self.model_id}), and this "
                 f"model is {info.model_id}; give that one as --model, or enroll the people into a new gallery"
             )
+
+    def thresholds_for(self, info: ModelInfo) -> Thresholds | None:
+        """Those that were measured with another model of this space do not hold for this one."""
+        return self.thresholds if self.thresholds and self.thresholds.model_id == info.model_id else None
 
     def add(
         self,

@@ -81,10 +81,10 @@ class Identifier:
         name = self.gallery.source
         if not len(self.gallery):
             raise InputError(f"{name}: has nobody in it; add people with `tfface enroll`")
-        measured = Thresholds.load(thresholds) if thresholds else self.gallery.thresholds
+        measured = Thresholds.load(thresholds) if thresholds else None
         embedder = model if isinstance(model, Embedder) else Embedder(model, threads, int8=True)
         self.gallery.check_model(embedder.info)
-        if not (measured := measured or embedder.thresholds):
+        if not (measured := measured or self.gallery.thresholds_for(embedder.info) or embedder.thresholds):
             raise InputError(f"{name}: its model has no measured threshold; give it some with `tfface calibrate`")
         self._thresholds, self.fpir = measured.for_model(embedder.info, thresholds or name), fpir
         self._scanner = Scanner(embedder, Aligner(detector) if detector else None, threads, align, measured)

@@ -43,10 +43,13 @@ def _decoy_distances(pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -
 
 
 class QualityMeter:
-    """For one model. `usual_length` is that of a portrait's embedding, if it is known to shorten poor faces'."""
+    """For one model. `usual_length` is that of a portrait's embedding, if it is known to shorten poor faces'.
 
-    def __init__(self, usual_length: float | None) -> None:
-        self._usual_length = usual_length
+    A face that scores `floor` gets the quality FLOOR.
+    """
+
+    def __init__(self, usual_length: float | None, floor: float = FLOOR) -> None:
+        self._usual_length, self._floor = usual_length, floor
         self._knows_drawings: bool | None = None
 
     def _is_for_drawings(self, side: int, embed: Embed) -> bool:
@@ -67,6 +70,10 @@ class QualityMeter:
 
     def __call__(self, pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -> np.ndarray:
         """Takes float32 faces, their embeddings, and the function that gave those."""
+        scores = self._score(pixels, embeddings, embed)
+        return np.where(scores < GOOD, np.interp(scores, (0, self._floor, GOOD), (0, FLOOR, GOOD)), scores)
+
+    def _score(self, pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -> np.ndarray:
         if not self._usual_length:
             return np.nan_to_num(self._by_appearance(pixels, embeddings, embed)) * (lengths(embeddings) > 0)
         quality = lengths(embeddings) / self._usual_length

@@ -27,7 +27,8 @@ _SAME_TRACK = (0.5, 0.65)
 class Scanner:
     """An image of 112x112, or of the model's input size, is a crop, unless `align` says what all images are.
 
-    With `keep`, a video's tracks have all their sightings, and those their crops.
+    With `keep`, a video's tracks have all their sightings, and those their crops. A crop that was given is
+    kept without loss.
     """
 
     def __init__(
@@ -42,20 +43,23 @@ class Scanner:
         self._embedder, self._aligner, self._threads = embedder, aligner, threads or default_threads()
         self._align, self._keep = align, keep
         thresholds = thresholds or embedder.thresholds
-        self._same_person = (thresholds.at(DEFAULT_FAR), thresholds.at(SURE_FAR)) if thresholds else _SAME_TRACK
+        #: The cosines above which two faces are likely one person, and surely.
+        self.same_person = (thresholds.at(DEFAULT_FAR), thresholds.at(SURE_FAR)) if thresholds else _SAME_TRACK
         self._crop_sizes = {(side, side) for side in (FACE_SIZE, embedder.info.input_size)}
 
-    def _judged(self, crops: list[np.ndarray], places: list[tuple[np.ndarray, float]], alone: bool) -> list[Sighting]:
+    def _judged(
+        self, crops: list[np.ndarray], places: list[tuple[np.ndarray, float]], alone: bool, suffix: str = ".jpg"
+    ) -> list[Sighting]:
         embeddings, qualities = self._embedder.assess_crops(crops, alone=alone)
         vectors = normalise(embeddings, np.float32)
         return [
-            Sighting(box, score, vector, quality, crop=encode_image(crop, ".jpg") if self._keep else b"")
+            Sighting(box, score, vector, quality, crop=encode_image(crop, suffix) if self._keep else b"")
             for crop, (box, score), vector, quality in zip(crops, places, vectors, qualities.tolist(), strict=True)
         ]
 
     def _in_crop(self, image: Image, size: tuple[int, int] | None, alone: bool) -> list[Sighting]:
         crop = as_face(image, self._embedder.info.input_size)
-        return self._judged([crop], [(np.array([0, 0, *(size or crop.shape[:2])], float), 1.0)], alone)
+        return self._judged([crop], [(np.array([0, 0, *(size or crop.shape[:2])], float), 1.0)], alone, ".png")
 
     def _in_photo(self, aligner: Aligner, image: Image, which: Which, alone: bool) -> list[Sighting]:
         faces = aligner.faces(image, which)
@@ -72,7 +76,7 @@ class Scanner:
         return functools.partial(self._in_photo, self._aligner, image, "all" if is_frame else which, alone)
 
     def new_tracker(self) -> Tracker:
-        return Tracker(*self._same_person, self._keep)
+        return Tracker(*self.same_person, self._keep)
 
     def scan(self, sources: Iterable[Any], which: Which = "all", rate: float = DEFAULT_RATE) -> Iterator[Scanned]:
         """`which` is for photos."""

@@ -98,6 +98,8 @@ class Thresholds:
         """Those that come with a model."""
         if (pretrained := find_by_id(info.model_id)) and pretrained.thresholds:
             return cls(info.model_id, pretrained.thresholds)
+        if info.thresholds:
+            return cls.from_dict({"model_id": info.model_id, "threshold_at_far": info.thresholds})
         if info.threshold is None or info.far is None or not (0 < info.threshold < 1 and 0 < info.far < 0.5):
             return None
         return cls(info.model_id, {info.far: info.threshold})

@@ -34,7 +34,7 @@ class Sighting:
     quality: float
     #: In seconds. None in a photo.
     time: float | None = None
-    #: The aligned face, as a JPEG, if it is wanted.
+    #: The aligned face, as an image file, if it is wanted.
     crop: bytes = b""
 
     @property

@@ -32,7 +32,7 @@ FACES_A_CLASS_MEAN = 8
 _FACES_FOR_MEANS = 100_000
 
 
-def _forward(devices: Devices, backbone: keras.Model) -> Callable[..., Any]:
+def face_forward(devices: Devices, backbone: keras.Model) -> Callable[..., Any]:
     """Takes faces of FACE_SIZE, which an imported network's own size need not be."""
     forward, side = devices.forward(backbone), backbone.input_shapes["image"][0]
     if side == FACE_SIZE:
@@ -40,7 +40,7 @@ def _forward(devices: Devices, backbone: keras.Model) -> Callable[..., Any]:
     return lambda faces: forward(np.array([as_face(face.astype(np.uint8), side) for face in faces], np.float32))
 
 
-def _embed(forward: Callable[..., Any], faces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def embed_faces(forward: Callable[..., Any], faces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     faces = iter(faces)
     while batch := list(itertools.islice(faces, INFERENCE_BATCH)):
         yield from np.asarray(forward(np.array(batch, np.float32)))
@@ -48,7 +48,7 @@ def _embed(forward: Callable[..., Any], faces: Iterable[np.ndarray]) -> Iterator
 
 def _embed_pairs(forward: Callable[..., Any], pairs: Pairs) -> np.ndarray:
     """Faces are not mirrored, just as in `tfface compare`."""
-    return np.array(list(_embed(forward, (read_face(image, FACE_SIZE) for image in pairs.images))))
+    return np.array(list(embed_faces(forward, (read_face(image, FACE_SIZE) for image in pairs.images))))
 
 
 def class_means(forward: Callable[..., Any], faces: FaceSet, size: int) -> np.ndarray:
@@ -66,7 +66,7 @@ def class_means(forward: Callable[..., Any], faces: FaceSet, size: int) -> np.nd
 
     # A person with no readable face still needs a direction.
     sums = np.random.default_rng(0).standard_normal((len(faces.people), size), np.float32) * 1e-6
-    for embedding in _embed(forward, readable()):
+    for embedding in embed_faces(forward, readable()):
         sums[labels.popleft()] += normalise(embedding)
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
@@ -91,7 +91,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         keras.utils.set_random_seed(job.loop.seed)
         imported = load_model(job.init.model) if job.init and options.backbone == IMPORTED else None
         method = EmbedderMethod(options, len(job.labeled.people), bool(job.unlabeled), augmenter, imported)
-    forward, shape = _forward(devices, method.backbone), (len(job.labeled.people), options.embedding_size)
+    forward, shape = face_forward(devices, method.backbone), (len(job.labeled.people), options.embedding_size)
 
     def first_centres() -> np.ndarray:
         if job.init:
@@ -121,7 +121,7 @@ def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
         if seen := trained_on.seen_in(pairs):
             log.warning("The validation scores flatter, and set no threshold: it was trained on %s", first_few(seen))
             return info
-        return _with_threshold(info, _embed_pairs(_forward(devices, model), pairs), pairs, options.far)
+        return _with_threshold(info, _embed_pairs(face_forward(devices, model), pairs), pairs, options.far)
 
     unreadable = tuple(faces.unreadable for faces in (job.labeled, job.unlabeled) if faces)
     centres = Table("centres", "embedder", shape, first_centres) if options.class_share else None

@@ -3,16 +3,19 @@
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
+from tfface.core.options import AdaptOptions, AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 from tfface.core.runs import Run, RunPlan
 from tfface.data.batches.augmenter import AugmenterBatches
 from tfface.data.batches.embedder import EmbedderBatches
+from tfface.data.batches.lessons import LessonBatches, Lessons
 from tfface.data.batches.selection import Augment
 from tfface.data.batches.views import ViewBatches
+from tfface.data.protocols.exam import Exam
 from tfface.data.protocols.pairs import Pairs
 from tfface.data.protocols.trained_on import TrainedOn
 from tfface.data.sources.faces import FaceSet
 from tfface.data.sources.views import ViewSet
+from tfface.evaluation.review import Review
 
 
 @dataclass(frozen=True)
@@ -128,4 +131,30 @@ class ViewJob:
         return f"a view generator, {' + '.join(parts) or 'plain'}, on {images} in {len(self.data.view_names)} views"
 
 
-Job: TypeAlias = AugmenterJob | EmbedderJob | ViewJob
+@dataclass(frozen=True)
+class AdaptJob:
+    run: Run
+    options: AdaptOptions
+    loop: LoopOptions
+    #: The old model.
+    init: Run
+    run_plan: RunPlan
+    lessons: Lessons
+    exam: Exam
+    #: The cosine above which the old model is sure of it.
+    same_person: float
+    #: What is known before training.
+    review: Review
+
+    def plan(self) -> RunPlan:
+        return self.run_plan
+
+    def batches(self, replicas: int) -> LessonBatches:
+        return LessonBatches(self.lessons, self.options, self.loop.seed, replicas * self.loop.accumulate)
+
+    def describe(self) -> str:
+        camera = f", and {len(self.lessons.anchors):,} clean ones through its camera" * bool(self.lessons.camera)
+        return f"adapting on {len(self.lessons.clustered):,} faces in the footage's clusters{camera}"
+
+
+Job: TypeAlias = AdaptJob | AugmenterJob | EmbedderJob | ViewJob

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfface.core.errors import InputError
+from tfface.core.errors import DivergedError, InputError
 from tfface.core.progress import progress_bar
 from tfface.training.checkpoints import State, restore_checkpoint, save_checkpoint, snapshot, state_of
 from tfface.training.devices import Report, Training
@@ -129,7 +129,7 @@ def train(training: Training, workers: Workers) -> None:
                     raise KeyboardInterrupt
         except FloatingPointError as error:
             other = " or --precision=fp32" if workers.tuning.precision != "fp32" else ""
-            raise InputError(
+            raise DivergedError(
                 f"{run.path}: {error} stopped being finite by step {step}, and was not saved. "
                 f"Try a lower learning_rate with a new --out{other}"
             ) from error

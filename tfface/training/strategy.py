@@ -63,6 +63,11 @@ def _multi_worker() -> tf.distribute.Strategy:
     return strategy
 
 
+def reserve_devices(options: LoopOptions) -> None:
+    """For a job that runs a model before it trains: once TensorFlow has run anything, the CPU cannot be split."""
+    _mirrored(options.replicas)
+
+
 def _oldest_gpu() -> float | None:
     details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     return min((found.get("compute_capability", (0,))[0] for found in details), default=None)

@@ -1,33 +1,24 @@
 """Measures a model's thresholds on the user's own faces."""
 
 import collections
-import logging
 import os
-from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfface.core.errors import InputError
-from tfface.core.folders import identity_of, list_footage, list_labeled, origin_of
-from tfface.core.progress import counted
-from tfface.core.threads import ending
-from tfface.core.video import is_video
+from tfface.core.folders import identity_of, list_footage, list_labeled
 from tfface.evaluation.calibration import MOST_FACES, find_people, measure
 from tfface.evaluation.verification import format_table
-from tfface.runtime.aligner import Which
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.gallery import Gallery
 from tfface.runtime.scanner import Scanner
+from tfface.runtime.survey import numbered, sample, survey
 from tfface.runtime.thresholds import SURE_FAR, Thresholds
-from tfface.runtime.tracks import Sighting
 from tfface.workflows.common import check_output, open_aligner, open_model
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
-
-log = logging.getLogger(__name__)
 
 # One who is seen very often would stand for everyone.
 _MOST_FILES_EACH = 20
@@ -51,17 +42,6 @@ class Calibration:
         return format_table(rows)
 
 
-class _Face(NamedTuple):
-    sighting: Sighting
-    #: Equal for faces that are known to be one person, and for those that are known to be two.
-    track: Hashable
-    frame: Hashable
-
-
-def _sample(items: Sequence[Any], most: int) -> list[Any]:
-    return [items[place] for place in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
-
-
 def _labeled_files(folder: Path) -> dict[str, str]:
     """Each file's person."""
     files_of = collections.defaultdict(list)
@@ -69,27 +49,7 @@ def _labeled_files(folder: Path) -> dict[str, str]:
         files_of[identity_of(name)].append(os.path.join(folder, name))
     if not files_of:
         raise InputError(f"{folder}: needs one folder a person, as in PERSON/1.jpg")
-    return {file: person for person, files in files_of.items() for file in _sample(files, _MOST_FILES_EACH)}
-
-
-def _faces(scanner: Scanner, files: list[str], person_of: dict[str, str]) -> Iterator[_Face]:
-    which: Which = "main" if person_of else "all"
-    with ending(results := scanner.scan(files, which)):
-        for file, (_, tracks, error) in zip(counted(files, "calibrating", "file"), results, strict=True):
-            if error:
-                log.warning("Could not read %s", error)
-            if person_of:
-                tracks = sorted(tracks, key=lambda track: -track.prominence)[:1]
-            named_track, named_frame = origin_of(file)
-            for track in tracks:
-                for seen in track.best:
-                    frame = (file, seen.time) if is_video(file) else named_frame
-                    yield _Face(seen, person_of.get(file) or (named_track, track.number), frame)
-
-
-def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
+    return {file: person for person, files in files_of.items() for file in sample(files, _MOST_FILES_EACH)}
 
 
 @workflow()
@@ -132,22 +92,23 @@ def calibrate(
         check_output(out, ".json")
     person_of = _labeled_files(labeled) if labeled else {}
     # Half of a poor camera's faces may be unusable.
-    files = _sample(list(person_of), MOST_FACES) if labeled else _sample(list_footage(unlabeled), 2 * MOST_FACES)
+    files = sample(list(person_of), MOST_FACES) if labeled else sample(list_footage(unlabeled), 2 * MOST_FACES)
     stored = Gallery.load(gallery) if gallery else None
     embedder = open_model(Embedder, model, threads, input=input, int8=True)
     if stored is not None:
         stored.check_model(embedder.info)
     del stored
 
-    found = list(_faces(Scanner(embedder, open_aligner(detector), threads or None, align), files, person_of))
+    scanner = Scanner(embedder, open_aligner(detector), threads or None, align)
+    found = list(survey(scanner, files, "calibrating", person_of))
     usable = [face for face in found if face.sighting.usable]
-    faces = _sample(usable, MOST_FACES)
+    faces = sample(usable, MOST_FACES)
     vectors = np.array([face.sighting.vector for face in faces], np.float32).reshape(-1, embedder.size)
-    cosines, people = vectors @ vectors.T, _numbered([face.track for face in faces])
+    cosines, people = vectors @ vectors.T, numbered([face.track for face in faces])
     if len(faces) > 1:
         # Else footage of one person would pass for that of many strangers.
         highest = embedder.thresholds.at(SURE_FAR) if embedder.thresholds else 1
-        people = find_people(cosines, people, _numbered([face.frame for face in faces]), highest, bool(labeled))
+        people = find_people(cosines, people, numbered([face.frame for face in faces]), highest, bool(labeled))
     thresholds = Thresholds(embedder.info.model_id, measure(cosines, people, labeled or unlabeled[0]))
     if out:
         thresholds.save(out)

@@ -167,7 +167,7 @@ def enroll(
     if not (names := list_labeled(images, footage=True)):
         raise InputError(f"{images}: needs one folder a person, as in PERSON/1.jpg")
     embedder = open_model(Embedder, model, threads, input=input, int8=True)
-    empty = Gallery(embedder.info.model_id, embedder.size, model.name if model else DEFAULT_MODEL)
+    empty = Gallery(embedder.info.space_id, embedder.size, model.name if model else DEFAULT_MODEL)
     earlier = empty if earlier is None else earlier
     earlier.check_model(embedder.info)
 
@@ -191,6 +191,7 @@ def enroll(
         if added := _new_files(list(faces), stored, result.unused):
             vectors, qualities = zip(*(faces[file] for file in added), strict=True)
             stored.add([file.person for file in added], np.array(vectors), qualities, [file.digest for file in added])
-    result.doubts += _doubts(stored, added, stored.thresholds or embedder.thresholds) if added else []
+    thresholds = stored.thresholds_for(embedder.info) or embedder.thresholds
+    result.doubts += _doubts(stored, added, thresholds) if added else []
     result.people, result.faces, result.added = len(stored.people), len(stored), len(added)
     return result

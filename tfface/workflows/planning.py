@@ -15,7 +15,7 @@ from tfface.data.sources.faces import FaceSet
 from tfface.data.sources.files import check_source
 from tfface.runtime.cropper import Cropper
 from tfface.training.cluster import read_cluster
-from tfface.training.jobs import AugmenterJob, EmbedderJob, Job
+from tfface.training.jobs import EmbedderJob, Job, ViewJob
 from tfface.workflows.common import check_output, check_outside
 from tfface.workflows.photos import ALIGN_FIRST, require_cropped_set, require_crops
 from tfface.workflows.recipes import NETWORK_SHAPE, Recipe
@@ -94,7 +94,7 @@ def embedder_job(
 
 
 def _is_synchronized(job: Job) -> bool:
-    return not isinstance(job, AugmenterJob) and job.options.sync_batch_norm
+    return isinstance(job, EmbedderJob | ViewJob) and job.options.sync_batch_norm
 
 
 def checked(job: JobT) -> JobT:

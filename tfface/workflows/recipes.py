@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from tfface import configs
 from tfface.core.errors import InputError
 from tfface.core.files import iterate_lines
-from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
+from tfface.core.options import AdaptOptions, AugmenterOptions, EmbedderOptions, LoopOptions, Options, ViewOptions
 from tfface.core.runs import Run
 from tfface.workflows.keywords import Keyword, Paths, find_keyword, option_keywords
 
@@ -20,7 +20,12 @@ log = logging.getLogger(__name__)
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 #: What the names of each network's recipe files begin with.
-NETWORKS: dict[type[Options], str] = {AugmenterOptions: "augmenter", EmbedderOptions: "embedder", ViewOptions: "views"}
+NETWORKS: dict[type[Options], str] = {
+    AdaptOptions: "adapt",
+    AugmenterOptions: "augmenter",
+    EmbedderOptions: "embedder",
+    ViewOptions: "views",
+}
 #: The options that fine-tuning takes from the first model.
 NETWORK_SHAPE = ("backbone", "embedding_size")
 

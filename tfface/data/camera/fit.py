@@ -1,0 +1,83 @@
+"""Learns a camera from its footage and any clean faces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfface.core.images import to_uint8
+from tfface.core.progress import counted
+from tfface.core.threads import default_threads, in_threads
+from tfface.data.camera.imaging import SIGNED, Amounts, film
+from tfface.data.camera.traces import traces
+
+SHOTS = 800
+_ROUNDS = 14
+_RIDGE = 0.01
+_STEP = 0.7
+_LONGEST_MOVE = 0.3
+# Each round takes this off every amount, so that a fault of which the footage shows no trace dies out.
+_THRIFT = 0.008
+_LOWEST = np.array([-1.0 if name in SIGNED else 0.0 for name in Amounts._fields])
+
+
+@dataclass(frozen=True)
+class Camera:
+    #: A row of `Amounts` for each of many shots, which vary as the footage does.
+    shots: np.ndarray
+    #: What is the same in every crop, such as a vignette or a border: a gain and an offset for each pixel.
+    gain: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, face: np.ndarray, rng: np.random.Generator, shot: int | None = None) -> np.ndarray:
+        amounts = self.shots[rng.integers(len(self.shots)) if shot is None else shot]
+        return to_uint8(film(face, Amounts(*amounts.tolist()), rng) * self.gain + self.offset)
+
+    def means(self) -> dict[str, float]:
+        return dict(zip(Amounts._fields, self.shots.mean(0).round(3).tolist(), strict=True))
+
+
+def _first_shots(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Each has a few faults, as a real camera does."""
+    amounts = rng.uniform(_LOWEST, 1, (count, len(_LOWEST)))
+    return amounts * np.where(rng.random(amounts.shape) < 0.3, 0.7, 0.1)
+
+
+def _moves(shots: np.ndarray, filmed: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Learns to read amounts from the traces that they left, then takes each shot to a real face's reading."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    scale = np.concatenate([filmed, real]).std(0) + 1e-3
+    filmed, real = ((some - filmed.mean(0)) / scale for some in (filmed, real))
+    covariance = filmed.T @ filmed + _RIDGE * len(filmed) * np.eye(filmed.shape[1])
+    reader = np.linalg.solve(covariance, filmed.T @ (shots - shots.mean(0)))
+    ours, theirs = filmed @ reader, real @ reader
+    return theirs[linear_sum_assignment(cdist(ours, theirs, "sqeuclidean"))[1]] - ours
+
+
+def _fixed_pattern(filmed: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    (our_mean, our_spread), (their_mean, their_spread) = (
+        (faces.mean(0, np.float32), faces.std(0, np.float32).mean(2)) for faces in (filmed, real)
+    )
+    gain = np.repeat(((their_spread + 1) / (our_spread + 1)).clip(0, 2)[..., None], 3, 2)
+    return gain, their_mean - gain * our_mean
+
+
+def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int, rounds: int = _ROUNDS) -> Camera:
+    """Both are (n, 112, 112, 3) uint8. They need share no person."""
+    rng = np.random.default_rng(seed)
+    real = np.array([traces(face) for face in footage[:SHOTS]])[np.arange(SHOTS) % min(len(footage), SHOTS)]
+    camera = Camera(_first_shots(rng, SHOTS), np.ones(1, np.float32), np.zeros(1, np.float32))
+    for number in counted(range(rounds), "fitting the camera", "round"):
+
+        def shoot(shot: int, camera: Camera = camera, number: int = number) -> tuple[np.ndarray, np.ndarray]:
+            own = np.random.default_rng([seed, number, shot])
+            face = camera(clean[own.integers(len(clean))], own, shot)
+            return face, traces(face)
+
+        faces, filmed = map(np.array, zip(*in_threads(shoot, range(SHOTS), default_threads()), strict=True))
+        moves = (_STEP * _moves(camera.shots, filmed, real)).clip(-_LONGEST_MOVE, _LONGEST_MOVE)
+        pattern = _fixed_pattern(faces, footage) if number == rounds - 4 else (camera.gain, camera.offset)
+        shots = camera.shots + moves
+        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(_LOWEST, 1), *pattern)
+    return camera

@@ -1,0 +1,63 @@
+"""The faces that adapting sets aside to judge its result, with what the old model made of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfface.core.vectors import normalise
+from tfface.data.camera.fit import Camera
+from tfface.data.camera.imaging import Amounts, film
+from tfface.data.sources.footage import Footage
+from tfface.evaluation.gate import told_apart
+from tfface.runtime.embedder import Embedder
+
+_FILMED_PAIRS = 150
+_JUDGED_FACES = 600
+_JUNK_EACH = 24
+# Past all recognition: tiny, dark and noisy, and smeared.
+_SPOILED = (
+    Amounts(shrink=1, defocus=1),
+    Amounts(exposure=-1, gamma=1, noise=0.6),
+    Amounts(motion_level=1, defocus=0.9),
+)
+
+
+@dataclass(frozen=True)
+class Exam:
+    footage: Footage
+    #: Clean faces, or else the best of that footage.
+    clear: Footage
+    #: Two clear faces of one person in each two rows, through the camera, and their old embeddings.
+    filmed: tuple[np.ndarray, np.ndarray] | None
+    #: How often the old model tells clean faces from the footage, and how often those through the camera.
+    told_apart: tuple[float, float] | None
+    #: Crops that show nobody, and their old qualities.
+    junk: tuple[np.ndarray, np.ndarray]
+
+
+def _partners(clear: Footage, rng: np.random.Generator) -> np.ndarray:
+    """Rows in twos. Someone with one photo is paired with that."""
+    firsts = np.arange(_FILMED_PAIRS) % len(clear)
+    others = [np.flatnonzero((clear.people == clear.people[row]) & (np.arange(len(clear)) != row)) for row in firsts]
+    return np.column_stack(
+        [firsts, [rng.choice(rows) if len(rows) else row for row, rows in zip(firsts, others, strict=True)]]
+    ).ravel()
+
+
+def set_exam(
+    old: Embedder, footage: Footage, clean: Footage | None, camera: Camera | None, trained: Footage, seed: int
+) -> Exam:
+    """`footage` and `clean` were set aside. `trained` is the rest of the footage."""
+    rng, filmed, verdicts = np.random.default_rng(seed), None, None
+    clear = clean or footage[footage.qualities >= np.median(footage.qualities)]
+    if camera:
+        rows, real = _partners(clear, rng), trained[:_JUDGED_FACES]
+        pixels = np.array([camera(clear.read(row), rng) for row in rows])
+        filmed = pixels, normalise(old.embed(pixels), np.float32)
+        verdicts = (
+            told_apart([real.vectors, clear.vectors], [real.people, clear.people]),
+            told_apart([real.vectors, filmed[1]], [real.people, clear.people[rows]]),
+        )
+    faces = footage[np.arange(_JUNK_EACH) % len(footage)].pixels()
+    junk = np.array([*(film(face, amounts, rng) for amounts in _SPOILED for face in faces), *faces[:, ::-1]])
+    return Exam(footage, clear, filmed, verdicts, (junk, old.assess(junk)[1]))
