@@ -108,6 +108,8 @@ def randomise(model, seed=0):
             weight.assign(weight.numpy() * rng.uniform(0.7, 1.3, weight.shape))
         elif weight.name in ("beta", "moving_mean", "shift", "bias"):
             weight.assign(weight.numpy() + rng.normal(0, 0.1, weight.shape))
+        elif weight.name == "slopes":
+            weight.assign(rng.normal(0, 0.5, weight.shape))
         elif weight.name == "sigmas":
             weight.assign(np.linspace(0.25, 5, weight.shape[0])[:, None])
     return model

@@ -8,6 +8,7 @@ import tensorflow as tf
 from support import randomise
 from tfface import layers, models
 from tfface.layers import cpu
+from tfface.layers.graph_step import GraphStep
 from tfface.models.tracing import trace
 
 
@@ -59,6 +60,7 @@ def check(layer, inputs, telltale, tolerance=1e-4):
 COMPILED, WINOGRAD = "PartitionedCall", "BatchMatMulV2"
 CASES = {
     "prelu": (lambda: layers.ConvUnit(6, 3, 2), [(3, 9, 8, 5)], COMPILED),
+    "imported_prelu": (lambda: GraphStep("prelu", [["slopes", [1, 1, 5]]], {}), [(4, 9, 8, 5)], COMPILED),
     "1x1": (lambda: layers.ConvUnit(6, 1, activation=None), [(3, 9, 8, 5)], "MatMul"),
     "winograd": (lambda: layers.ConvUnit(6, activation=None), [(3, 14, 17, 128)], WINOGRAD),
     "winograd_whole_tiles": (lambda: layers.ConvUnit(6, activation=None), [(4, 8, 16, 128)], WINOGRAD),

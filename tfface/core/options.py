@@ -180,13 +180,13 @@ class AdaptOptions(Options):
 
     steps: int = option(400, "Training steps.", within=_POSITIVE)
     batch_size: int = option(24, "Images a step over all replicas.", within=(2, 65_536))
-    learning_rate: float = option(7e-3, "The size of a step, as a share of the weights' own.")
-    depth: float = option(0.57, "Share of the convolutions that are trained, from the first.", within=(0.01, 1))
+    learning_rate: float = option(0.015, "The size of a step, as a share of the weights' own.")
+    depth: float = option(0.35, "Share of the convolutions that are trained, from the first.", within=(0.01, 1))
     anchor_share: float = option(0.17, "Share of a batch that is clear faces, which are to stay put.", within=_SHARE)
     anchor_weight: float = option(0.5, "Weight of their distance from their old embeddings.")
     contrast_weight: float = option(1.0, "Weight of keeping poor faces away from other people.")
     footage_share: float = option(
-        0.6, "Share of the poor faces that are real, if all the footage is in clusters.", within=_SHARE
+        0.9, "Share of the poor faces that are real, if all the footage is in clusters.", within=_SHARE
     )
     most_faces: int = option(4000, "The most faces to take of the footage, and of the clean ones.", within=(50, 10_000))
 

@@ -9,14 +9,14 @@ import numpy as np
 from tfface.core.metadata import DEFAULT_FAR
 from tfface.core.vectors import cosines
 
-#: Below this mean cosine between a clear face's old and new embeddings, old galleries would suffer.
+#: Below this mean cosine between people's old and new embeddings, old galleries would suffer.
 LEAST_LOYALTY = 0.9
 #: The share of the misses that must go.
 LEAST_GAIN = 0.1
 #: An imitation that the old model tells from the footage more often than this is no evidence about the footage.
 MOST_TOLD_APART = 0.75
 _FEWEST_MISSES = 5
-# Clusters hold the easier pairs, and a few people have few look-alikes. So the bar rises until the old model misses this.
+# Clusters hold the easier pairs, and a few people have few look-alikes. So the bar rises until this share misses.
 _TELLING_SHARE = 0.15
 _FOLDS = 4
 
@@ -85,6 +85,12 @@ def compare(
     if filmed is None:
         return real, None
     return real, misses([cosines(vectors[::2], vectors[1::2]) for vectors in filmed], np.ones(len(filmed[0]) // 2))
+
+
+def loyalty(old: np.ndarray, new: np.ndarray, people: np.ndarray) -> float:
+    """The mean cosine between a person's old and new places. Their faces may well move towards that."""
+    members = (np.unique(people)[:, None] == people).astype(np.float32)
+    return float(cosines(members @ normalise(old), members @ normalise(new)).mean())
 
 
 def told_apart(features: Sequence[np.ndarray], people: Sequence[np.ndarray]) -> float:

@@ -13,7 +13,7 @@ from tfface.core.pretrained import usual_length
 from tfface.core.vectors import cosines, lengths, normalise
 from tfface.data.protocols.trained_on import TrainedOn
 from tfface.evaluation.calibration import find_people_centred, measure
-from tfface.evaluation.gate import LEAST_LOYALTY, MOST_TOLD_APART, Gate, compare
+from tfface.evaluation.gate import LEAST_LOYALTY, MOST_TOLD_APART, Gate, compare, loyalty
 from tfface.methods.adaptation import AdaptationMethod
 from tfface.models.storage import load_model, plain_copy, save_model
 from tfface.runtime.quality import FLOOR, Embed, QualityMeter
@@ -54,7 +54,7 @@ def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> 
     people = find_people_centred(views, exam.footage.tracks, exam.footage.frames, job.same_person)
     is_fair = exam.told_apart and exam.told_apart[1] <= MOST_TOLD_APART
     filmed = (exam.filmed[1], embed(exam.filmed[0])) if exam.filmed and is_fair else None
-    gate = Gate(*compare(views, people, filmed), float(cosines(exam.clear.vectors, clear).mean()))
+    gate = Gate(*compare(views, people, filmed), loyalty(exam.clear.vectors, clear, exam.clear.people))
     if not gate.loyalty >= LEAST_LOYALTY:
         return gate, info
 

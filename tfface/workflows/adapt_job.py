@@ -11,6 +11,7 @@ from tfface.core.images import read_face
 from tfface.core.options import FACE_SIZE, AdaptOptions, LoopOptions
 from tfface.core.runs import Run, RunPlan
 from tfface.data.batches.lessons import FEWEST_IN_A_CLUSTER, Lessons
+from tfface.data.batches.stand_ins import stand_ins
 from tfface.data.camera.fit import SHOTS, fit_camera
 from tfface.data.protocols.copies import Thumbnails
 from tfface.data.protocols.exam import set_exam
@@ -54,11 +55,21 @@ class Preparation:
             log.warning("Leaving out %d of the %s, which the labeled pairs have too", len(copies), task)
         return faces[np.delete(np.arange(len(faces)), copies)], junk
 
+    def _read_clean(self, files: list[str]) -> Footage:
+        clean, _ = self._read(files, "clean faces")
+        if (people := len(np.unique(clean.people))) < FEWEST_PEOPLE:
+            raise InputError(
+                f"--clean has usable faces of about {people} people, and at least {FEWEST_PEOPLE} are needed; "
+                "add portraits of anyone, or leave it out"
+            )
+        return clean
+
     def _split(self, faces: Footage, most_aside: int) -> tuple[Footage, Footage]:
         return faces.split(min(round(_SHARE_ASIDE * len(faces)), most_aside), self.loop.seed)
 
     def prepare(self, unlabeled: list[str], clean_files: list[str]) -> AdaptJob | Review:
         """The job, or else the reason that there is nothing to learn."""
+        clean = self._read_clean(clean_files) if clean_files else None
         footage, junk = self._read(unlabeled, "unlabeled faces")
         review = Review(len(footage), footage.count_people(), junk)
         if review.people < FEWEST_PEOPLE or review.faces < _FEWEST_FACES:
@@ -68,18 +79,12 @@ class Preparation:
             return dataclasses.replace(review, failure=f"the footage has {found}, and adapting takes {needed} or more")
         trained, aside = self._split(footage, _MOST_FOOTAGE_ASIDE)
 
-        clean = clean_aside = camera = None
-        if clean_files:
-            clean, _ = self._read(clean_files, "clean faces")
-            if (people := len(np.unique(clean.people))) < FEWEST_PEOPLE:
-                raise InputError(
-                    f"--clean has usable faces of about {people} people, and at least {FEWEST_PEOPLE} are needed; "
-                    "add portraits of anyone, or leave it out"
-                )
+        clean_aside = camera = None
+        if clean:
             review = dataclasses.replace(review, clean=len(clean))
             clean, clean_aside = self._split(clean, _MOST_CLEAN_ASIDE)
             camera = fit_camera(clean[:SHOTS].pixels(), trained[:SHOTS].pixels(), self.loop.seed)
-        lessons = Lessons.of(trained, clean, camera)
+        lessons = Lessons.of(trained, clean or stand_ins(trained, self.embedder, self.loop.seed), camera)
         review = dataclasses.replace(review, coverage=lessons.coverage, camera=camera.means() if camera else {})
         if not (camera or lessons.clustered):
             reason = f"nobody is seen {FEWEST_IN_A_CLUSTER} times in the footage, so adapting needs --clean faces"

@@ -18,7 +18,7 @@ FEWEST_IN_A_CLUSTER = 3
 
 @dataclass(frozen=True)
 class Lessons:
-    #: Faces that are to stay where they are: the clean ones, or else the best of the footage.
+    #: Faces that are to stay where they are: the clean ones, or else stand-ins.
     anchors: Footage
     #: The footage's faces that are in a cluster.
     clustered: Footage
@@ -28,10 +28,9 @@ class Lessons:
     camera: Camera | None
 
     @classmethod
-    def of(cls, footage: Footage, clean: Footage | None, camera: Camera | None) -> "Lessons":
+    def of(cls, footage: Footage, anchors: Footage, camera: Camera | None) -> "Lessons":
         clustered = footage[footage.company >= FEWEST_IN_A_CLUSTER]
-        best = footage[footage.qualities >= np.quantile(footage.qualities, 0.75)]
-        return cls(clean or best, clustered, len(clustered) / len(footage), camera)
+        return cls(anchors, clustered, len(clustered) / len(footage), camera)
 
     def centres(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each cluster, and each clustered face's index into them."""
@@ -54,7 +53,8 @@ class LessonBatches:
         if each < 2:
             raise InputError(f"batch_size must be at least {2 * parts}, two faces a pass; got {options.batch_size}")
         anchors = int(np.clip(round(each * options.anchor_share), 1, each - 1))
-        real_share = options.footage_share * lessons.coverage if lessons.camera else 1
+        # Where clusters hold little of the footage, they hold its easy faces and its few familiar people.
+        real_share = options.footage_share * lessons.coverage**2 if lessons.camera else 1
         real = round((each - anchors) * real_share)
         self._anchors, self._real, self._filmed = (parts * count for count in (anchors, real, each - anchors - real))
         self._orders = {stream: Shuffle(len(lessons.anchors), seed, stream) for stream in (LABELED, AUGMENTED)}

@@ -1,14 +1,17 @@
 """Learns a camera from its footage and any clean faces."""
 
+import dataclasses
+import functools
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from tfface.core.images import to_uint8
 from tfface.core.progress import counted
 from tfface.core.threads import default_threads, in_threads
 from tfface.data.camera.imaging import SIGNED, Amounts, film
-from tfface.data.camera.traces import traces
+from tfface.data.camera.traces import log_spectrum, traces
 
 SHOTS = 800
 _ROUNDS = 14
@@ -17,6 +20,8 @@ _STEP = 0.7
 _LONGEST_MOVE = 0.3
 # Each round takes this off every amount, so that a fault of which the footage shows no trace dies out.
 _THRIFT = 0.008
+_DITHER = 0.05
+_REACH = 14
 _LOWEST = np.array([-1.0 if name in SIGNED else 0.0 for name in Amounts._fields])
 
 
@@ -27,10 +32,13 @@ class Camera:
     #: What is the same in every crop, such as a vignette or a border: a gain and an offset for each pixel.
     gain: np.ndarray
     offset: np.ndarray
+    #: A last filter, for what the amounts leave unexplained in the spectrum, such as an echo's ripple.
+    kernel: np.ndarray
 
     def __call__(self, face: np.ndarray, rng: np.random.Generator, shot: int | None = None) -> np.ndarray:
         amounts = self.shots[rng.integers(len(self.shots)) if shot is None else shot]
-        return to_uint8(film(face, Amounts(*amounts.tolist()), rng) * self.gain + self.offset)
+        filmed = cv2.filter2D(film(face, Amounts(*amounts.tolist()), rng), cv2.CV_32F, self.kernel)
+        return to_uint8(filmed * self.gain + self.offset)
 
     def means(self) -> dict[str, float]:
         return dict(zip(Amounts._fields, self.shots.mean(0).round(3).tolist(), strict=True))
@@ -63,21 +71,34 @@ def _fixed_pattern(filmed: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np
     return gain, their_mean - gain * our_mean
 
 
+def _matching_filter(filmed: np.ndarray, real: np.ndarray) -> np.ndarray:
+    ours, theirs = (np.mean([log_spectrum(face) for face in faces], axis=0) for faces in (filmed, real))
+    kernel = np.fft.fftshift(np.fft.irfft2(np.exp(((theirs - ours) / 2).clip(-1, 1))))
+    middle = len(kernel) // 2
+    kernel = kernel[middle - _REACH : middle + _REACH + 1, middle - _REACH : middle + _REACH + 1]
+    return (kernel + (1 - kernel.sum()) / kernel.size).astype(np.float32)
+
+
+def _shoot(camera: Camera, clean: np.ndarray, seeds: list[int], shot: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng([*seeds, shot])
+    face = camera(clean[rng.integers(len(clean))], rng, shot)
+    return face, traces(face)
+
+
 def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int, rounds: int = _ROUNDS) -> Camera:
     """Both are (n, 112, 112, 3) uint8. They need share no person."""
     rng = np.random.default_rng(seed)
     real = np.array([traces(face) for face in footage[:SHOTS]])[np.arange(SHOTS) % min(len(footage), SHOTS)]
-    camera = Camera(_first_shots(rng, SHOTS), np.ones(1, np.float32), np.zeros(1, np.float32))
+    one, zero = np.ones((1, 1), np.float32), np.zeros(1, np.float32)
+    camera = Camera(_first_shots(rng, SHOTS), one, zero, one)
     for number in counted(range(rounds), "fitting the camera", "round"):
-
-        def shoot(shot: int, camera: Camera = camera, number: int = number) -> tuple[np.ndarray, np.ndarray]:
-            own = np.random.default_rng([seed, number, shot])
-            face = camera(clean[own.integers(len(clean))], own, shot)
-            return face, traces(face)
-
+        shoot = functools.partial(_shoot, camera, clean, [seed, number])
         faces, filmed = map(np.array, zip(*in_threads(shoot, range(SHOTS), default_threads()), strict=True))
+        if number == rounds - 1:
+            return dataclasses.replace(camera, kernel=_matching_filter(faces, footage))
         moves = (_STEP * _moves(camera.shots, filmed, real)).clip(-_LONGEST_MOVE, _LONGEST_MOVE)
-        pattern = _fixed_pattern(faces, footage) if number == rounds - 4 else (camera.gain, camera.offset)
-        shots = camera.shots + moves
-        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(_LOWEST, 1), *pattern)
+        # A fault that no shot has leaves nothing to read, and could never return.
+        shots = camera.shots + moves + rng.normal(0, _DITHER * max(1 - number / (rounds - 4), 0), moves.shape)
+        pattern = _fixed_pattern(faces, footage) if number == rounds - 5 else (camera.gain, camera.offset)
+        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(_LOWEST, 1), *pattern, one)
     return camera

@@ -49,7 +49,7 @@ def set_exam(
 ) -> Exam:
     """`footage` and `clean` were set aside. `trained` is the rest of the footage."""
     rng, filmed, verdicts = np.random.default_rng(seed), None, None
-    clear = clean or footage[footage.qualities >= np.median(footage.qualities)]
+    clear = clean or footage.best(0.5)
     if camera:
         rows, real = _partners(clear, rng), trained[:_JUDGED_FACES]
         pixels = np.array([camera(clear.read(row), rng) for row in rows])

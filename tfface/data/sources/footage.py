@@ -52,6 +52,9 @@ class Footage:
         """For each face, how many its person has."""
         return np.bincount(self.people)[self.people]
 
+    def best(self, share: float) -> "Footage":
+        return self[self.qualities >= np.quantile(self.qualities, 1 - share)]
+
     def count_people(self) -> int:
         """Where nearly all faces have company, the few without are more likely poor views than further people."""
         alone = int(np.sum(self.company == 1))

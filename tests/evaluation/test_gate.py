@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from support import unit
+from tfface.evaluation.calibration import find_people_centred
+from tfface.evaluation.gate import Gate, Misses, compare, loyalty, told_apart
+
+RNG = np.random.default_rng(0)
+PEOPLE = np.repeat(np.arange(40), 6)
+CENTRES = RNG.normal(size=(40, 128))[PEOPLE]
+NOISE = RNG.normal(size=CENTRES.shape)
+
+
+def seen(noise, lean=0.0, other_noise=None):
+    return unit(CENTRES + noise * (NOISE if other_noise is None else other_noise) + lean).astype(np.float32)
+
+
+def gate_of(old, new):
+    apart = np.arange(len(old))
+    return Gate(*compare((old, new), find_people_centred((old, new), apart, apart, 0.52), None), 1.0)
+
+
+def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
+    assert gate_of(seen(1.0), seen(0.8)).objection is None
+    for new in (seen(1.2), seen(1.0), seen(1.0, other_noise=np.random.default_rng(1).normal(size=NOISE.shape) * 1.03)):
+        assert "did not clearly fall" in gate_of(seen(1.0), new).objection
+
+
+def test_a_model_that_draws_everyone_together_gains_nothing():
+    assert gate_of(seen(1.0), seen(1.05, lean=1.0)).objection
+
+
+def test_the_imitation_decides_only_where_the_footage_cannot():
+    better, worse, silent = Misses(0.3, 0.1, 200), Misses(0.3, 0.4, 200), Misses(0.3, 0.0, 3)
+    assert Gate(worse, better, 1).objection
+    assert Gate(silent, better, 1).objection is None
+    assert "too few" in Gate(silent, None, 1).objection
+
+
+@pytest.mark.parametrize("cosine", [0.5, float("nan")])
+def test_leaving_the_old_space_is_refused_whatever_the_gain(cosine):
+    assert "moved too far" in Gate(Misses(0.5, 0.0, 500), None, cosine).objection
+
+
+def test_loyalty_is_of_people_and_not_of_their_poor_views():
+    assert loyalty(seen(0.8), seen(0), PEOPLE) > 0.94
+    assert abs(loyalty(seen(0), np.roll(seen(0), 1, axis=1), PEOPLE)) < 0.1
+
+
+def test_a_cameras_lean_joins_no_strangers_and_one_person_stays_one():
+    apart = np.arange(len(PEOPLE))
+    found = find_people_centred([seen(0.7, lean=0.6)], apart, apart, 0.52)
+    np.testing.assert_array_equal(found[:, None] == found, PEOPLE[:, None] == PEOPLE)
+    alone = unit(CENTRES[0] + 0.7 * NOISE).astype(np.float32)
+    assert len(set(find_people_centred([alone], apart, apart, 0.52))) == 1
+
+
+def test_sets_are_told_apart_by_their_look_and_not_by_their_people():
+    halves = slice(120), slice(120, None)
+    people = [PEOPLE[half] for half in halves]
+    assert told_apart([seen(0.5)[half] for half in halves], people) < 0.7
+    assert told_apart([seen(0.5)[halves[0]], seen(0.5, lean=0.7)[halves[1]]], people) > 0.95
