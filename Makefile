@@ -1,5 +1,5 @@
 # Every target sets up what it needs in $(VENV).
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 # CI adds tensorrt-rtx, which installs only on Linux and Windows with x86-64.
 EXTRAS ?= dev

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tfface.core.metadata import ModelInfo
 from tfface.core.vectors import cosines
 from tfface.export.options import Floor
 
-Forward: TypeAlias = Callable[[Sequence[np.ndarray]], Any]
+type Forward = Callable[[Sequence[np.ndarray]], Any]
 
 _BATCH = 8
 

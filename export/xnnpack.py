@@ -7,7 +7,6 @@ Each function here takes a built layer and returns its new `call`, with the weig
 import collections
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -18,7 +17,7 @@ from tfface.layers.base import Tensor
 from tfface.layers.graph_step import GraphStep
 from tfface.models import EdgeNet, ImportedNet, MobileFaceNet
 
-Call: TypeAlias = Callable[..., Tensor]
+type Call = Callable[..., Tensor]
 
 # A block of 4x4 RGB pixels is 48 outputs, a whole number of SIMD registers.
 _BLOCK = 4

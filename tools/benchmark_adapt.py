@@ -48,7 +48,11 @@ def inputs(row: str, data: Path, out: Path) -> tuple[Path, list[Path], Path]:
     people = sorted((data / "lfw/train").iterdir())
     seen, clean = ([file for person in half for file in crops(person)] for half in (people[::2], people[1::2]))
     if row in CAMERAS:
-        return filmed(seen, row, out / f"{row}_footage"), clean, filmed(crops(data / "lfw/test"), row, out / f"{row}_test")
+        return (
+            filmed(seen, row, out / f"{row}_footage"),
+            clean,
+            filmed(crops(data / "lfw/test"), row, out / f"{row}_test"),
+        )
     if row == "wider":
         return data / "wider", clean, data / "lfw/test_hard"
     return data / "yaleb/footage", sample(clean, 200 * (row == "yaleb")), data / "yaleb/test"
@@ -59,7 +63,11 @@ def people_of(found: tfface.Embeddings) -> np.ndarray:
 
 
 def tar(found: tfface.Embeddings) -> float:
-    units, people, pairs = normalise(found.embeddings, np.float32), people_of(found), np.triu_indices(len(found.paths), 1)
+    units, people, pairs = (
+        normalise(found.embeddings, np.float32),
+        people_of(found),
+        np.triu_indices(len(found.paths), 1),
+    )
     scores, same = (units @ units.T)[pairs], (people[:, None] == people)[pairs]
     return 100 * np.mean(scores[same] > threshold_at_far(scores[~same], 1e-3))
 
@@ -87,7 +95,7 @@ def true_camera(row: str) -> contextlib.AbstractContextManager:
         def means(self):
             return {}
 
-    return mock.patch("tfface.workflows.adapt_job.fit_camera", lambda *_: Known(*np.zeros((4, 1))))
+    return mock.patch("tfface.workflows.adapt_job.fit_camera", return_value=Known(*np.zeros((3, 1))))
 
 
 def measure(row: str, lessons: str, seed: int, data: Path, out: Path) -> dict[str, object]:

@@ -23,7 +23,13 @@ def test_a_camera_without_faults_changes_nothing():
 @pytest.mark.parametrize("name", Amounts._fields)
 def test_every_fault_shows(name):
     # Some faults only change how another looks.
-    others = {"aliasing": {"shrink": 0.6}, "blocks": {"shrink": 0.6}, "shot_noise": {"noise": 0.5}}.get(name, {})
+    others = (
+        {"shrink": 0.6}
+        if name in ("aliasing", "blocks")
+        else {"noise": 0.5}
+        if name in ("shot_noise", "denoising")
+        else {}
+    )
     assert np.abs(filmed(**others, **{name: 0.7}) - filmed(**others)).mean() > 0.2
 
 

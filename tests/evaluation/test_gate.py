@@ -16,14 +16,24 @@ def seen(noise, lean=0.0, other_noise=None):
 
 
 def gate_of(old, new):
-    apart = np.arange(len(old))
-    return Gate(*compare((old, new), find_people_centred((old, new), apart, apart, 0.52), None), 1.0)
+    aside, known, apart = (old[:150], new[:150]), (old[150:], new[150:]), np.arange(150)
+    return Gate(*compare(aside, find_people_centred(aside, apart, apart, 0.52), known, 15, None), 1.0)
 
 
 def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
     assert gate_of(seen(1.0), seen(0.8)).objection is None
     for new in (seen(1.2), seen(1.0), seen(1.0, other_noise=np.random.default_rng(1).normal(size=NOISE.shape) * 1.03)):
         assert "did not clearly fall" in gate_of(seen(1.0), new).objection
+
+
+def test_a_person_whom_the_clusters_split_does_not_count_against_the_better_model():
+    rng = np.random.default_rng(0)
+    people = np.repeat(np.arange(15), 40)
+    centres, noise = rng.normal(size=(15, 128))[people], rng.normal(size=(600, 128))
+    both = [unit(centres + amount * noise) for amount in (1.2, 0.9)]
+    clusters = np.where(np.arange(120) < 15, 3, people[:120])
+    real, _ = compare([units[:120] for units in both], clusters, [units[120:] for units in both], 12, None)
+    assert real.after < real.before / 2
 
 
 def test_a_model_that_draws_everyone_together_gains_nothing():

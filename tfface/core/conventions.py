@@ -3,13 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from tfface.core.errors import InputError
 
-Channels: TypeAlias = tuple[float, ...]
+type Channels = tuple[float, ...]
 
 
 @dataclass(frozen=True)

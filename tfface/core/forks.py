@@ -4,9 +4,6 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-ValueT = TypeVar("ValueT")
 
 
 def after_fork(action: Callable[[], object]) -> None:
@@ -15,7 +12,7 @@ def after_fork(action: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
-class PerProcess(Generic[ValueT]):
+class PerProcess[ValueT]:
     """A value that each process makes for itself, when it first needs it."""
 
     def __init__(self, make: Callable[[], ValueT], first: ValueT | None = None) -> None:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import cv2
 import numpy as np
@@ -36,7 +36,7 @@ MAX_ASPECT = 1.1
 ARRAY_NAME = "an image array"
 
 #: (left, top, right, bottom), as for slices.
-Box: TypeAlias = tuple[int, int, int, int]
+type Box = tuple[int, int, int, int]
 
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "GIF", "TIFF", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -66,7 +66,7 @@ class Encoded:
         return self.name
 
 
-Source: TypeAlias = str | os.PathLike[str] | Encoded
+type Source = str | os.PathLike[str] | Encoded
 SOURCE_TYPES = (str, os.PathLike, Encoded)
 
 

@@ -5,11 +5,9 @@ import logging
 import sys
 import weakref
 from collections.abc import Collection, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
-
-ItemT = TypeVar("ItemT")
 
 
 class _NoLock(contextlib.nullcontext):
@@ -46,6 +44,6 @@ def progress_bar(description: str, total: int, unit: str, **options: Any) -> tqd
     return _Bar(desc=description, total=total, unit=unit, dynamic_ncols=True, disable=hidden, **options)
 
 
-def counted(items: Collection[ItemT], description: str, unit: str) -> Iterator[ItemT]:
+def counted[ItemT](items: Collection[ItemT], description: str, unit: str) -> Iterator[ItemT]:
     """The items, with a bar if they take over a second."""
     return iter(progress_bar(description, len(items), unit, iterable=items, delay=1))

@@ -11,13 +11,9 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Generic, TypeVar
 
 from tfface.core.errors import InputError
 from tfface.core.forks import PerProcess
-
-ItemT = TypeVar("ItemT")
-OutputT = TypeVar("OutputT")
 
 MAX_THREADS = 256
 # Each worker of a .tflite holds its own packed weights.
@@ -45,8 +41,8 @@ def check_threads(threads: int | None) -> None:
         raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {threads}")
 
 
-class _Job(Generic[OutputT]):
-    def __init__(self, function: Callable[[ItemT], OutputT], item: ItemT) -> None:
+class _Job[OutputT]:
+    def __init__[ItemT](self, function: Callable[[ItemT], OutputT], item: ItemT) -> None:
         self._call: Callable[[], OutputT] | None = lambda: function(item)
         self._outcome: queue.SimpleQueue[OutputT | BaseException] = queue.SimpleQueue()
         self._failed, self._process = False, os.getpid()
@@ -112,7 +108,7 @@ class Workers:
         self._ahead = 4 * threads
         self._queue = PerProcess(lambda: _Queue(threads))
 
-    def map(
+    def map[ItemT, OutputT](
         self, function: Callable[[ItemT], OutputT], items: Iterable[ItemT], ahead: int = 0
     ) -> Generator[OutputT, None, None]:
         """Yields in order, and takes only `ahead` items more than it has yielded. A lone item needs no thread."""
@@ -135,7 +131,7 @@ class Workers:
                 pending.pop().cancel()
 
 
-def in_threads(
+def in_threads[ItemT, OutputT](
     function: Callable[[ItemT], OutputT], items: Iterable[ItemT], threads: int
 ) -> Generator[OutputT, None, None]:
     """`Workers.map`, for work that is done once. What is called again and again keeps its `Workers`."""
@@ -143,7 +139,7 @@ def in_threads(
 
 
 @contextlib.contextmanager
-def ending(stream: Iterable[ItemT]) -> Iterator[Iterable[ItemT]]:
+def ending[ItemT](stream: Iterable[ItemT]) -> Iterator[Iterable[ItemT]]:
     """Ends a stream with the block. An error's traceback would keep it, and all that it has read ahead."""
     try:
         yield stream

@@ -16,6 +16,8 @@ FEWEST_PEOPLE = 10
 _RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _MOST_PASSES = 3
 _HIGHEST_LINK = 0.75
+# Wrong links among clusters to train on: teaching that two people are one is worse than splitting one.
+_RARELY = 0.1
 
 
 def _level(cosines: np.ndarray, far: float) -> float:
@@ -60,16 +62,21 @@ def cluster(cosines: np.ndarray, level: float, tracks: np.ndarray, frames: np.nd
 
 
 def find_people(
-    cosines: np.ndarray, tracks: np.ndarray, frames: np.ndarray, highest: float = 1.0, labeled: bool = False
+    cosines: np.ndarray,
+    tracks: np.ndarray,
+    frames: np.ndarray,
+    highest: float = 1.0,
+    labeled: bool = False,
+    wrong_links: float = 1.0,
 ) -> np.ndarray:
-    """Clusters at the level that about one pair of strangers would reach, which is lower the fewer they are.
+    """Clusters at the level that about `wrong_links` pairs of strangers would reach, which is lower the fewer they are.
 
     If `labeled`, the tracks are people, and only those who clearly have two names are joined.
     """
     far = SURE_FAR
     for _ in range(1 if labeled else _MOST_PASSES):
         people = cluster(cosines, min(_level(cosines, far), highest), tracks, frames)
-        earlier, far = far, 2 / max(len(np.unique(people)), 2 * FEWEST_PEOPLE) ** 2
+        earlier, far = far, 2 * wrong_links / max(len(np.unique(people)), 2 * FEWEST_PEOPLE) ** 2
         if far < 2 * earlier:
             break
     return people
@@ -87,12 +94,12 @@ def find_people_centred(
 
     The lean is the mean over a first guess at the people. With only a few of them, it would hold who they are.
     """
-    people = find_people(_mean_cosines(views), tracks, frames, highest)
+    people = find_people(_mean_cosines(views), tracks, frames, highest, wrong_links=_RARELY)
     weights = 1 / np.sqrt(np.bincount(people)[people], dtype=np.float32)
     if np.bincount(people, weights).max() > weights.sum() / FEWEST_PEOPLE:
         return people
     centred = [normalise(vectors - np.average(vectors, 0, weights), np.float32) for vectors in views]
-    return find_people(_mean_cosines(centred), tracks, frames, highest)
+    return find_people(_mean_cosines(centred), tracks, frames, highest, wrong_links=_RARELY)
 
 
 def measure(cosines: np.ndarray, people: np.ndarray, source: object) -> dict[float, float]:

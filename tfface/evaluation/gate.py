@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from tfface.core.metadata import DEFAULT_FAR
-from tfface.core.vectors import cosines
+from tfface.core.vectors import cosines, normalise
 
 #: Below this mean cosine between people's old and new embeddings, old galleries would suffer.
 LEAST_LOYALTY = 0.9
-#: The share of the misses that must go.
+#: The share of the misses that must go. So must more than one standard error.
 LEAST_GAIN = 0.1
 #: An imitation that the old model tells from the footage more often than this is no evidence about the footage.
 MOST_TOLD_APART = 0.75
-_FEWEST_MISSES = 5
+_FEWEST_MISSES = 15
 # Clusters hold the easier pairs, and a few people have few look-alikes. So the bar rises until this share misses.
 _TELLING_SHARE = 0.15
 _FOLDS = 4
+
+#: Some faces' unit embeddings by the old model, and by the new one.
+type Both = Sequence[np.ndarray]
 
 
 class Misses(NamedTuple):
@@ -27,6 +31,8 @@ class Misses(NamedTuple):
     before: float
     after: float
     pairs: int
+    #: The standard error of the change.
+    error: float = 0.0
 
     @property
     def is_telling(self) -> bool:
@@ -52,39 +58,48 @@ class Gate:
         if not telling:
             return "the set-aside faces show too few misses to tell the two models apart"
         # The real footage decides, where it can.
-        before, after, _ = telling[0]
-        if after > (1 - LEAST_GAIN) * before:
+        before, after, _, error = telling[0]
+        if before - after <= max(LEAST_GAIN * before, error):
             return f"its misses on the set-aside faces did not clearly fall: {before:.1%} before, and {after:.1%} after"
         return None
 
 
+def _strangers(aside: np.ndarray, known: np.ndarray, differ: np.ndarray, people: int) -> tuple[float, float]:
+    """The median and standard deviation of strangers' cosines, going by as high a quantile as is safe.
+
+    The top has pairs of one person whom the clusters split, more so the fewer the people and the better the model.
+    """
+    level = float(np.clip(1 - 2 / people, 0.75, 0.995))
+    middle, upper = np.quantile(np.r_[(aside @ aside.T)[differ], (aside @ known.T).ravel()], [0.5, level])
+    return middle, max(upper - middle, 1e-6) / NormalDist().inv_cdf(level)
+
+
 def compare(
-    footage: Sequence[np.ndarray], people: np.ndarray, filmed: Sequence[np.ndarray] | None
+    aside: Both, people: np.ndarray, known: Both, known_people: int, filmed: Both | None
 ) -> tuple[Misses, Misses | None]:
-    """Each sequence has the old model's unit embeddings, then the new one's. `filmed` has a pair in each two rows."""
-    first, second = np.triu_indices(len(people), 1)
-    same = people[first] == people[second]
-    scores = [(vectors @ vectors.T)[first, second] for vectors in footage]
-    if same.all():
-        return Misses(0, 0, 0), None
-    # Each model's scale, from its typical stranger at 0 to its threshold at 1.
-    middles, tails = np.array([np.quantile(some[~same], [0.5, 1 - DEFAULT_FAR]) for some in scores]).T
-    strictness = 1.0
-    if same.any():
-        strictness = max(
-            (np.quantile(scores[0][same], _TELLING_SHARE) - middles[0]) / max(tails[0] - middles[0], 1e-6), 1
+    """`known` faces, of the people who were trained on, add strangers. `filmed` has a pair in each two rows."""
+    differ, count = np.triu(people[:, None] != people), len(np.unique(people)) + known_people
+    scales = [_strangers(*faces, differ, count) for faces in zip(aside, known, strict=True)]
+
+    def misses(both: Both, first: np.ndarray, second: np.ndarray) -> Misses:
+        if not len(first):
+            return Misses(0, 0, 0)
+        models = zip(both, scales, strict=True)
+        scores = np.array(
+            [(cosines(units[first], units[second]) - middle) / spread for units, (middle, spread) in models]
         )
-    thresholds = middles + strictness * (tails - middles)
+        # Each face counts equally, where pairs would let the most seen person decide.
+        _, faces, counts = np.unique(np.r_[first, second], return_inverse=True, return_counts=True)
+        scores, weights = np.tile(scores, 2), 1 / counts[faces]
+        telling = np.quantile(scores[0], _TELLING_SHARE, weights=weights, method="inverted_cdf")
+        bar = max(-NormalDist().inv_cdf(DEFAULT_FAR), telling)
+        before, after = (np.bincount(faces, weights * (some < bar)) for some in scores)
+        # A pair counts for both its faces.
+        error = 2 * np.std(before - after) / np.sqrt(len(counts))
+        return Misses(float(before.mean()), float(after.mean()), len(first), float(error))
 
-    def misses(genuine: Sequence[np.ndarray], weights: np.ndarray) -> Misses:
-        before, after = (float((some <= level) @ weights) for some, level in zip(genuine, thresholds, strict=True))
-        return Misses(before / max(weights.sum(), 1), after / max(weights.sum(), 1), len(weights))
-
-    # Each face counts equally, where pairs would let the most seen person decide.
-    real = misses([some[same] for some in scores], 1 / (np.bincount(people)[people[first[same]]] - 1))
-    if filmed is None:
-        return real, None
-    return real, misses([cosines(vectors[::2], vectors[1::2]) for vectors in filmed], np.ones(len(filmed[0]) // 2))
+    real = misses(aside, *np.nonzero(np.triu(people[:, None] == people, 1)))
+    return real, misses(filmed, *np.arange(len(filmed[0])).reshape(-1, 2).T) if filmed else None
 
 
 def loyalty(old: np.ndarray, new: np.ndarray, people: np.ndarray) -> float:

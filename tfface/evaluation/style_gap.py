@@ -8,12 +8,12 @@ _SIGMAS = (0.8, 1.6, 3.2, 6.4)
 TRAITS = ("brightness", "contrast", "red", "blue", "colourfulness", "grain", "fine detail", "detail", "coarse detail")
 
 
-def _traits(face: np.ndarray) -> list[float]:
+def _traits(face: np.ndarray) -> np.ndarray:
     grey, red, blue = cv2.split(cv2.cvtColor(face.astype(np.float32) / 255, cv2.COLOR_RGB2YCrCb))
     blurs = [grey, *(cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in _SIGMAS)]
     contrast = grey.std() + 1e-3
     spreads = [np.hypot(red.std(), blue.std()), *(np.std(band) for band in np.diff(blurs, axis=0))]
-    return [grey.mean(), np.log(contrast), red.mean(), blue.mean(), *np.log((np.array(spreads) + 1e-4) / contrast)]
+    return np.r_[grey.mean(), np.log(contrast), red.mean(), blue.mean(), np.log((np.array(spreads) + 1e-4) / contrast)]
 
 
 def traits(faces: np.ndarray) -> np.ndarray:

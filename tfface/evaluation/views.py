@@ -1,7 +1,7 @@
 """Scores a view generator on identities that it never saw, beside the real images' own scores."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from tfface.core.options import NOISE_SIZE
 from tfface.evaluation.verification import METRICS_VERSION
 
 #: (pixels, one-hot views, noise) to pixels.
-Generate: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
+type Generate = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 #: Pixels to (logits, features).
-Judge: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+type Judge = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 #: (pixels, labels, number of classes) to a trained judge.
-Fit: TypeAlias = Callable[[np.ndarray, np.ndarray, int], Judge]
+type Fit = Callable[[np.ndarray, np.ndarray, int], Judge]
 
 _BATCH = 32
 

@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tfface.importers.steps import Step, affine
 
-Axes: TypeAlias = tuple[int, ...]
+type Axes = tuple[int, ...]
 
 CHANNELS_LAST = (0, 2, 3, 1)
 

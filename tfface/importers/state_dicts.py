@@ -7,7 +7,7 @@ import struct
 import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -66,8 +66,8 @@ class _Tensor(NamedTuple):
 
 
 #: The tensors by name, and a function that gives a storage's bytes.
-_Contents: TypeAlias = tuple[dict[str, _Tensor], Callable[[_Storage], bytes]]
-_Chooser: TypeAlias = Callable[[list[str]], Iterable[str]]
+type _Contents = tuple[dict[str, _Tensor], Callable[[_Storage], bytes]]
+type _Chooser = Callable[[list[str]], Iterable[str]]
 
 
 def _are_counts(values: Any) -> bool:

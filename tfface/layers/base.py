@@ -1,13 +1,13 @@
 """What all layers and models share."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
 
 # A tensor of whichever backend Keras runs on.
-Tensor: TypeAlias = Any
-Shape: TypeAlias = tuple[int | None, ...]
+type Tensor = Any
+type Shape = tuple[int | None, ...]
 
 PIXEL_MIDPOINT = 127.5
 

@@ -7,7 +7,7 @@ networks, compiles those pieces into single passes.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfface.layers.base import Tensor
 from tfface.layers.kernels import SMALLEST_FAST_BATCH
 
-Tensors: TypeAlias = tuple[Tensor, ...]
+type Tensors = tuple[Tensor, ...]
 
 _FLOATS_IN_A_REGISTER = 16
 _BLOCK_FLOATS = 2**14

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ from tfface.layers.base import Tensor, serializable
 from tfface.layers.kernels import kernels_for
 
 #: What to add before and after each axis but the batch.
-Pads: TypeAlias = Sequence[Sequence[int]]
+type Pads = Sequence[Sequence[int]]
 
 _BLOCK_CHANNELS = 16
 # tanh(x * polynomial(x ** 2)) is within 2e-5 of erf(x), which TFLite lacks. Fitted on -4 to 4.

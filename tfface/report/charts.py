@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tfface.report.scorecard import percent
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Chart: TypeAlias = "Axes"
+type Chart = Axes
 
 # Mostly Okabe and Ito's colours, which stay apart under colour blindness. The first models and domains share none.
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#000000", "#8c6d31")

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tfface.runtime.detector import CONFIDENT, UPRIGHT_DEGREES, Detection, Detec
 from tfface.runtime.model import Image, Images, Result, collect, each_image
 from tfface.runtime.turns import SURE, TRACE, find_turned, reconcile
 
-Which: TypeAlias = Literal["main", "all"]
+type Which = Literal["main", "all"]
 
 #: A doubtful main face would stand for a person, whereas among all faces it is one of many.
 MIN_SCORES: dict[Which, float] = {"main": CONFIDENT, "all": 0.4}

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,9 +15,9 @@ from tfface.runtime.model import Image
 from tfface.runtime.tracks import Sighting, Track, Tracker, thumbnail_of
 
 #: Finds the faces in an image. It runs on a worker.
-Look: TypeAlias = Callable[[], list[Sighting]]
+type Look = Callable[[], list[Sighting]]
 #: Takes an image, and whether it is a video's frame.
-Prepare: TypeAlias = Callable[[Image, bool], Look]
+type Prepare = Callable[[Image, bool], Look]
 
 _FRAMES_AHEAD = 8
 _MOST_RATE = 1000

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 import PIL.Image
@@ -18,13 +18,13 @@ from tfface.core.threads import Workers, check_threads, default_threads, ending
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
 
-Image: TypeAlias = np.ndarray | PIL.Image.Image | Source
+type Image = np.ndarray | PIL.Image.Image | Source
 #: An error among the images comes out as that image's result, so that streams can be chained.
-Images: TypeAlias = Image | Iterable[Image | InputError]
-Result: TypeAlias = np.ndarray | InputError
-Run: TypeAlias = Callable[[list[np.ndarray]], np.ndarray]
+type Images = Image | Iterable[Image | InputError]
+type Result = np.ndarray | InputError
+type Run = Callable[[list[np.ndarray]], np.ndarray]
 #: Takes the engine's function, a batch of pixels and each image's place in the input.
-Compute: TypeAlias = Callable[[Run, np.ndarray, list[int]], np.ndarray]
+type Compute = Callable[[Run, np.ndarray, list[int]], np.ndarray]
 
 
 def _taken(image: Image | InputError) -> Image | InputError:

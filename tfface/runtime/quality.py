@@ -5,7 +5,6 @@ the two alike has seen the conditions and not the person, and will match any str
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -30,7 +29,7 @@ _SURE = 0.92
 _BY_DISTANCE = (0, 0.15, 0.4, _APART), (0, 0.57, 0.95, 1)
 _DRAWN_PEOPLE, _DRAWN_APART, _DRAWN_CONTRAST = 8, 0.12, 10
 
-Embed: TypeAlias = Callable[[np.ndarray], np.ndarray]
+type Embed = Callable[[np.ndarray], np.ndarray]
 
 
 def decoys_of(pixels: np.ndarray) -> np.ndarray:

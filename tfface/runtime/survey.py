@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from tfface.runtime.tracks import Sighting, Track
 
 log = logging.getLogger(__name__)
 
-ItemT = TypeVar("ItemT")
-
 
 class Face(NamedTuple):
     sighting: Sighting
@@ -26,7 +24,7 @@ class Face(NamedTuple):
     frame: Hashable
 
 
-def sample(items: Sequence[ItemT], most: int) -> list[ItemT]:
+def sample[ItemT](items: Sequence[ItemT], most: int) -> list[ItemT]:
     """Always the same ones, in their order."""
     return [items[place] for place in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
 

@@ -10,7 +10,7 @@ from tfface.core.errors import InputError
 from tfface.core.images import pixel_digest
 from tfface.core.metadata import DEFAULT_FAR, ModelInfo
 from tfface.core.pretrained import usual_length
-from tfface.core.vectors import cosines, lengths, normalise
+from tfface.core.vectors import lengths, normalise
 from tfface.data.protocols.trained_on import TrainedOn
 from tfface.evaluation.calibration import find_people_centred, measure
 from tfface.evaluation.gate import LEAST_LOYALTY, MOST_TOLD_APART, Gate, compare, loyalty
@@ -25,7 +25,7 @@ from tfface.training.jobs import AdaptJob
 _RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _HIGHEST_FLOOR = 0.8
 _ENOUGH_PEOPLE = 30
-_MEASURED_FACES, _LENGTH_FACES = 400, 64
+_LENGTH_FACES = 64
 
 
 def _measure_thresholds(groups: list[tuple[np.ndarray, np.ndarray]], old: Thresholds | None) -> dict[str, float]:
@@ -54,13 +54,15 @@ def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> 
     people = find_people_centred(views, exam.footage.tracks, exam.footage.frames, job.same_person)
     is_fair = exam.told_apart and exam.told_apart[1] <= MOST_TOLD_APART
     filmed = (exam.filmed[1], embed(exam.filmed[0])) if exam.filmed and is_fair else None
-    gate = Gate(*compare(views, people, filmed), loyalty(exam.clear.vectors, clear, exam.clear.people))
+    known = exam.known.vectors, normalise(embed(exam.known.pixels()), np.float32)
+    misses = compare(views, people, known, len(np.unique(exam.known.people)), filmed)
+    gate = Gate(*misses, loyalty(exam.clear.vectors, clear, exam.clear.people))
     if not gate.loyalty >= LEAST_LOYALTY:
         return gate, info
 
     groups = [(footage, people), (normalise(clear, np.float32), exam.clear.people)]
-    if len(np.unique(people)) < _ENOUGH_PEOPLE and (trained := job.lessons.clustered[:_MEASURED_FACES]):
-        groups.append((normalise(embed(trained.pixels()), np.float32), trained.people))
+    if len(np.unique(people)) < _ENOUGH_PEOPLE:
+        groups.append((known[1], exam.known.people))
     thresholds = _measure_thresholds(groups, Thresholds.of(old))
     if length := usual_length(old):
         few = slice(_LENGTH_FACES)

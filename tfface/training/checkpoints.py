@@ -2,7 +2,7 @@
 
 import zipfile
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tfface.methods.base import Method
 FORMAT_VERSION = 1
 
 #: Variables, or anything else with their `shape`, `numpy` and `assign`.
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 
 def state_of(method: Method) -> State:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -15,7 +15,7 @@ from tfface.training.jobs import Job
 from tfface.training.tuning import Tuning
 
 #: Numbers and images to log, by name.
-Report: TypeAlias = dict[str, Any]
+type Report = dict[str, Any]
 
 
 @dataclass(frozen=True)

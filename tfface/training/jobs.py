@@ -1,7 +1,6 @@
 """What each kind of run is given. These load no TensorFlow, so that mistakes show at once."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from tfface.core.options import AdaptOptions, AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 from tfface.core.runs import Run, RunPlan
@@ -157,4 +156,4 @@ class AdaptJob:
         return f"adapting on {len(self.lessons.clustered):,} faces in the footage's clusters{camera}"
 
 
-Job: TypeAlias = AdaptJob | AugmenterJob | EmbedderJob | ViewJob
+type Job = AdaptJob | AugmenterJob | EmbedderJob | ViewJob

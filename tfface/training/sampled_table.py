@@ -4,8 +4,6 @@ The replicas exchange the sampled rows and their gradients, and not embeddings a
 forward and backward pass then has no exchange inside it, so it compiles and accumulates like any other.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 import tensorflow as tf
 
@@ -13,7 +11,7 @@ from tfface.methods.base import Method
 from tfface.training.devices import Table
 
 #: One replica's handles to its rows of the table, and of their momentum.
-Shards: TypeAlias = tuple[tf.Tensor, tf.Tensor]
+type Shards = tuple[tf.Tensor, tf.Tensor]
 
 # Saving passes the table through a device, this many rows of each shard at a time.
 _CHUNK = 2**15

@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import tensorflow as tf
 
@@ -14,8 +14,8 @@ from tfface.training.loss_scale import LossScale
 from tfface.training.sampled_table import SampledTable
 from tfface.training.tuning import Tuning
 
-Tensors: TypeAlias = dict[str, tf.Tensor]
-Due: TypeAlias = tuple[str, ...]
+type Tensors = dict[str, tf.Tensor]
+type Due = tuple[str, ...]
 
 
 def _values(variables: Any) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tfface.core.errors import InputError
 from tfface.core.pretrained import locate_model, names_pretrained
@@ -11,10 +11,8 @@ from tfface.core.quiet import silenced
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.model import Model
 
-ModelT = TypeVar("ModelT", bound=Model)
 
-
-def open_model(cls: type[ModelT], path: Path | None, threads: int = 0, **options: Any) -> ModelT:
+def open_model[ModelT: Model](cls: type[ModelT], path: Path | None, threads: int = 0, **options: Any) -> ModelT:
     # LiteRT announces its delegate from C++. onnxruntime is quiet, and a download or a warning should be seen.
     is_quiet = path is None or names_pretrained(path) or path.suffix.lower() == ".onnx"
     if options.get("int8") and names_pretrained(path) and not options.get("input"):

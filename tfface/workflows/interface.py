@@ -3,14 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from tfface.core.errors import InputError
 from tfface.core.options import Options
 from tfface.workflows.keywords import REQUIRED, UsageError, find_keyword, function_keywords, option_keywords
 from tfface.workflows.recipes import NETWORK_SHAPE, NETWORKS, Recipe, default_recipe, read_config
-
-ResultT = TypeVar("ResultT")
 
 
 class Interface:
@@ -54,7 +52,7 @@ class Interface:
         return values
 
 
-def workflow(
+def workflow[ResultT](
     *options: type[Options], **prefixed: type[Options]
 ) -> Callable[[Callable[..., ResultT]], Callable[..., ResultT]]:
     """The function gets each value in its declared type, such as a Path for a str. None stands for the default."""

@@ -78,7 +78,7 @@ def function_keywords(function: Callable[..., Any]) -> Iterator[Keyword]:
     """The docstring's Args section gives their help. A parameter that takes a function is for Python alone."""
     described = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(function) or "", re.MULTILINE))
     for name, parameter in inspect.signature(function).parameters.items():
-        kind, choices = parameter.annotation, ()
+        kind, choices = getattr(parameter.annotation, "__value__", parameter.annotation), ()
         if parameter.default is None:
             kind = typing.get_args(kind)[0]
         if typing.get_origin(kind) is Literal:

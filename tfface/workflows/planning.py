@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tfface.core.errors import InputError, require_extra
 from tfface.core.options import IMPORTED, EmbedderOptions, LoopOptions
@@ -22,8 +22,6 @@ from tfface.workflows.recipes import NETWORK_SHAPE, Recipe
 from tfface.workflows.validation import Split
 
 log = logging.getLogger(__name__)
-
-JobT = TypeVar("JobT", bound=Job)
 
 
 def check_sources(out: Path, *sources: Path) -> None:
@@ -97,7 +95,7 @@ def _is_synchronized(job: Job) -> bool:
     return isinstance(job, EmbedderJob | ViewJob) and job.options.sync_batch_norm
 
 
-def checked(job: JobT) -> JobT:
+def checked[JobT: Job](job: JobT) -> JobT:
     """Raises what training would raise about the devices, the batch or the folder."""
     if _is_synchronized(job) and (job.loop.accumulate > 1 or job.loop.xla == "on"):
         raise InputError("--sync_batch_norm works with neither --accumulate nor --xla=on")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tfface import configs
 from tfface.core.errors import InputError
@@ -17,7 +17,6 @@ from tfface.workflows.keywords import Keyword, Paths, find_keyword, option_keywo
 
 log = logging.getLogger(__name__)
 
-OptionsT = TypeVar("OptionsT", bound=Options)
 
 #: What the names of each network's recipe files begin with.
 NETWORKS: dict[type[Options], str] = {
@@ -131,7 +130,7 @@ class Recipe:
             self.values |= stored
         self.values |= own
 
-    def read(self, cls: type[OptionsT]) -> OptionsT:
+    def read[OptionsT: Options](self, cls: type[OptionsT]) -> OptionsT:
         try:
             return cls(**{f.name: self.values[f.name] for f in dataclasses.fields(cls) if f.name in self.values})
         except InputError as error:

@@ -7,16 +7,15 @@ with gradient accumulation one for each of its passes.
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from tfface.core.errors import InputError
 from tfface.data.batches import transforms
 
-Batch: TypeAlias = dict[str, np.ndarray]
-Batches: TypeAlias = Callable[[int, int], Batch]
-Transform: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Batch = dict[str, np.ndarray]
+type Batches = Callable[[int, int], Batch]
+type Transform = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 # Independent streams of randomness.
 NOISE, LABELED, UNLABELED, AUGMENTED, STYLES, CLASSES = range(6)

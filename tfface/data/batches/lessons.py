@@ -68,10 +68,8 @@ class LessonBatches:
     def __call__(self, step: int, index: int) -> Batch:
         def mine(rows: np.ndarray) -> list[tuple[int, np.random.Generator]]:
             """Each face has its own noise, so that the parts add up to the same batch however many they are."""
-            places = np.split(np.arange(len(rows)), self._parts)[index]
-            return [
-                (rows[place], np.random.default_rng([self._seed, NOISE, step, rows[place], place])) for place in places
-            ]
+            numbered = np.split(np.c_[np.arange(len(rows)), rows], self._parts)[index].tolist()
+            return [(row, np.random.default_rng([self._seed, NOISE, step, place, row])) for place, row in numbered]
 
         anchors, clustered, camera = self._lessons.anchors, self._lessons.clustered, self._lessons.camera
         kept = [row for row, _ in mine(self._orders[LABELED].take(step, self._anchors))]

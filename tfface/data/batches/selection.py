@@ -3,7 +3,6 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from tfface.data.batches.base import AUGMENTED, LABELED, STYLES, Shuffle, each_p
 from tfface.data.sources.faces import FaceSet
 
 #: The frozen augmenter: float32 pixels and styles to pixels.
-Augment: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
-Faces: TypeAlias = list[tuple[np.ndarray, int]]
+type Augment = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Faces = list[tuple[np.ndarray, int]]
 
 # Steps between two uses of an augmented face: long enough for momentum to forget it.
 _REUSE_GAP = 16

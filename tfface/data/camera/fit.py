@@ -1,17 +1,15 @@
 """Learns a camera from its footage and any clean faces."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from tfface.core.images import to_uint8
 from tfface.core.progress import counted
 from tfface.core.threads import default_threads, in_threads
 from tfface.data.camera.imaging import SIGNED, Amounts, film
-from tfface.data.camera.traces import log_spectrum, traces
+from tfface.data.camera.traces import traces
 
 SHOTS = 800
 _ROUNDS = 14
@@ -21,7 +19,6 @@ _LONGEST_MOVE = 0.3
 # Each round takes this off every amount, so that a fault of which the footage shows no trace dies out.
 _THRIFT = 0.008
 _DITHER = 0.05
-_REACH = 14
 _LOWEST = np.array([-1.0 if name in SIGNED else 0.0 for name in Amounts._fields])
 
 
@@ -32,13 +29,10 @@ class Camera:
     #: What is the same in every crop, such as a vignette or a border: a gain and an offset for each pixel.
     gain: np.ndarray
     offset: np.ndarray
-    #: A last filter, for what the amounts leave unexplained in the spectrum, such as an echo's ripple.
-    kernel: np.ndarray
 
     def __call__(self, face: np.ndarray, rng: np.random.Generator, shot: int | None = None) -> np.ndarray:
         amounts = self.shots[rng.integers(len(self.shots)) if shot is None else shot]
-        filmed = cv2.filter2D(film(face, Amounts(*amounts.tolist()), rng), cv2.CV_32F, self.kernel)
-        return to_uint8(filmed * self.gain + self.offset)
+        return to_uint8(film(face, Amounts(*amounts.tolist()), rng) * self.gain + self.offset)
 
     def means(self) -> dict[str, float]:
         return dict(zip(Amounts._fields, self.shots.mean(0).round(3).tolist(), strict=True))
@@ -71,34 +65,23 @@ def _fixed_pattern(filmed: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np
     return gain, their_mean - gain * our_mean
 
 
-def _matching_filter(filmed: np.ndarray, real: np.ndarray) -> np.ndarray:
-    ours, theirs = (np.mean([log_spectrum(face) for face in faces], axis=0) for faces in (filmed, real))
-    kernel = np.fft.fftshift(np.fft.irfft2(np.exp(((theirs - ours) / 2).clip(-1, 1))))
-    middle = len(kernel) // 2
-    kernel = kernel[middle - _REACH : middle + _REACH + 1, middle - _REACH : middle + _REACH + 1]
-    return (kernel + (1 - kernel.sum()) / kernel.size).astype(np.float32)
-
-
 def _shoot(camera: Camera, clean: np.ndarray, seeds: list[int], shot: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng([*seeds, shot])
     face = camera(clean[rng.integers(len(clean))], rng, shot)
     return face, traces(face)
 
 
-def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int, rounds: int = _ROUNDS) -> Camera:
+def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int) -> Camera:
     """Both are (n, 112, 112, 3) uint8. They need share no person."""
     rng = np.random.default_rng(seed)
     real = np.array([traces(face) for face in footage[:SHOTS]])[np.arange(SHOTS) % min(len(footage), SHOTS)]
-    one, zero = np.ones((1, 1), np.float32), np.zeros(1, np.float32)
-    camera = Camera(_first_shots(rng, SHOTS), one, zero, one)
-    for number in counted(range(rounds), "fitting the camera", "round"):
+    camera = Camera(_first_shots(rng, SHOTS), np.ones(1, np.float32), np.zeros(1, np.float32))
+    for number in counted(range(_ROUNDS), "fitting the camera", "round"):
         shoot = functools.partial(_shoot, camera, clean, [seed, number])
         faces, filmed = map(np.array, zip(*in_threads(shoot, range(SHOTS), default_threads()), strict=True))
-        if number == rounds - 1:
-            return dataclasses.replace(camera, kernel=_matching_filter(faces, footage))
         moves = (_STEP * _moves(camera.shots, filmed, real)).clip(-_LONGEST_MOVE, _LONGEST_MOVE)
         # A fault that no shot has leaves nothing to read, and could never return.
-        shots = camera.shots + moves + rng.normal(0, _DITHER * max(1 - number / (rounds - 4), 0), moves.shape)
-        pattern = _fixed_pattern(faces, footage) if number == rounds - 5 else (camera.gain, camera.offset)
-        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(_LOWEST, 1), *pattern, one)
+        shots = camera.shots + moves + rng.normal(0, _DITHER * max(1 - number / (_ROUNDS - 3), 0), moves.shape)
+        pattern = _fixed_pattern(faces, footage) if number == _ROUNDS - 4 else (camera.gain, camera.offset)
+        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(_LOWEST, 1), *pattern)
     return camera

@@ -32,11 +32,6 @@ def _power(plane: np.ndarray) -> np.ndarray:
     return (abs(np.fft.rfft2((plane - plane.mean()) * _WINDOW)).ravel() / _SIDE) ** 2
 
 
-def log_spectrum(face: np.ndarray) -> np.ndarray:
-    """Of its brightness, as `np.fft.rfft2` lays it out."""
-    return np.log(_power(cv2.cvtColor(face[_INNER], cv2.COLOR_RGB2GRAY).astype(np.float32)) + 0.02).reshape(_SIDE, -1)
-
-
 def _quantiles(values: np.ndarray) -> np.ndarray:
     return np.sort(values, axis=None)[(_LEVELS * values.size).astype(int)]
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 from tfface.core.errors import InputError, first_few
 from tfface.core.files import atomic
@@ -25,7 +24,7 @@ NO_FACE_LIST = f"{FOLDER}/no_face.txt"
 UNREADABLE_LIST = f"{FOLDER}/unreadable.txt"
 
 #: For each file, its crops by name, and why it could not be read.
-_Crops: TypeAlias = Iterator[tuple[dict[str, bytes], InputError | None]]
+type _Crops = Iterator[tuple[dict[str, bytes], InputError | None]]
 
 
 @dataclass

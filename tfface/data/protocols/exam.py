@@ -12,7 +12,7 @@ from tfface.evaluation.gate import told_apart
 from tfface.runtime.embedder import Embedder
 
 _FILMED_PAIRS = 150
-_JUDGED_FACES = 600
+_JUDGED_FACES, _KNOWN_FACES = 600, 300
 _JUNK_EACH = 24
 # Past all recognition: tiny, dark and noisy, and smeared.
 _SPOILED = (
@@ -25,6 +25,8 @@ _SPOILED = (
 @dataclass(frozen=True)
 class Exam:
     footage: Footage
+    #: Some of the footage that is trained on.
+    known: Footage
     #: Clean faces, or else the best of that footage.
     clear: Footage
     #: Two clear faces of one person in each two rows, through the camera, and their old embeddings.
@@ -60,4 +62,4 @@ def set_exam(
         )
     faces = footage[np.arange(_JUNK_EACH) % len(footage)].pixels()
     junk = np.array([*(film(face, amounts, rng) for amounts in _SPOILED for face in faces), *faces[:, ::-1]])
-    return Exam(footage, clear, filmed, verdicts, (junk, old.assess(junk)[1]))
+    return Exam(footage, trained[:_KNOWN_FACES], clear, filmed, verdicts, (junk, old.assess(junk)[1]))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -40,7 +39,7 @@ _OTHER_NAME = re.compile("logit|landmark|class|score|prob", re.IGNORECASE)
 _STANDARD_ENDS = (-2.5, 2.5)
 
 #: Runs the file on one batch of its own shape, and gives its outputs by name.
-Call: TypeAlias = Callable[[np.ndarray], dict[str, np.ndarray]]
+type Call = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 
 def read_model_file(path: Path) -> bytes:
