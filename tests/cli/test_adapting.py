@@ -1,4 +1,4 @@
-"""docs/tutorial.md's path, end to end."""
+"""Fine-tuning on raw photos, end to end."""
 
 import json
 import shutil

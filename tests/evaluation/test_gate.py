@@ -3,7 +3,7 @@ import pytest
 
 from support import unit
 from tfface.evaluation.calibration import find_people_centred
-from tfface.evaluation.gate import Gate, Misses, compare, loyalty, told_apart
+from tfface.evaluation.gate import Gate, Misses, judge, loyalty, told_apart
 
 RNG = np.random.default_rng(0)
 PEOPLE = np.repeat(np.arange(40), 6)
@@ -17,7 +17,7 @@ def seen(noise, lean=0.0, other_noise=None):
 
 def gate_of(old, new):
     aside, known, apart = (old[:150], new[:150]), (old[150:], new[150:]), np.arange(150)
-    return Gate(*compare(aside, find_people_centred(aside, apart, apart, 0.52), known, 15, None), 1.0)
+    return judge(aside, find_people_centred(aside, apart, apart, 0.52), apart, known, 15, None, 1.0)
 
 
 def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
@@ -32,8 +32,16 @@ def test_a_person_whom_the_clusters_split_does_not_count_against_the_better_mode
     centres, noise = rng.normal(size=(15, 128))[people], rng.normal(size=(600, 128))
     both = [unit(centres + amount * noise) for amount in (1.2, 0.9)]
     clusters = np.where(np.arange(120) < 15, 3, people[:120])
-    real, _ = compare([units[:120] for units in both], clusters, [units[120:] for units in both], 12, None)
-    assert real.after < real.before / 2
+    aside, known = ([units[rows] for units in both] for rows in (slice(120), slice(120, None)))
+    gate = judge(aside, clusters, np.arange(120), known, 12, None, 1.0)
+    assert gate.real.after < gate.real.before / 2
+    assert gate.objection is None
+
+
+def test_a_model_that_merges_people_is_refused_though_its_misses_fall():
+    merged = np.where((PEOPLE < 12)[:, None], CENTRES + CENTRES[6 * (PEOPLE ^ 1)], CENTRES)
+    gate = gate_of(seen(0.7), unit(merged + 0.5 * NOISE).astype(np.float32))
+    assert "wholly unlike" in gate.objection
 
 
 def test_a_model_that_draws_everyone_together_gains_nothing():
@@ -43,6 +51,8 @@ def test_a_model_that_draws_everyone_together_gains_nothing():
 def test_the_imitation_decides_only_where_the_footage_cannot():
     better, worse, silent = Misses(0.3, 0.1, 200), Misses(0.3, 0.4, 200), Misses(0.3, 0.0, 3)
     assert Gate(worse, better, 1).objection
+    assert Gate(better, worse, 1).objection
+    assert Gate(Misses(0.15, 0.35, 40, 0.07), better, 1).objection
     assert Gate(silent, better, 1).objection is None
     assert "too few" in Gate(silent, None, 1).objection
 

@@ -12,7 +12,7 @@ from support import checkpoint_of, run_cli, unit, write_video
 from tfface.core.images import read_face, write_image
 from tfface.core.metadata import ModelInfo
 from tfface.data.camera import fit
-from tfface.data.sources.footage import read_footage
+from tfface.data.sources.footage import Footage, read_footage
 from tfface.runtime.scanner import Scanner
 from tfface.runtime.thresholds import Thresholds
 from tfface.training.step import Stepper
@@ -66,6 +66,7 @@ def test_a_ruinous_rate_leaves_the_old_model(rate, reason, own, tmp_path):
     assert not result.improved
     assert reason in result.review.objection
     assert reason in result.report.read_text()
+    assert rate > 3 or tfface.Embedder(tmp_path / "embedder").info.space is None
     assert tfface.Embedder(result.model).info == result.run.info() == tfface.Embedder(own["model"]).info
 
 
@@ -83,6 +84,28 @@ def test_a_users_file_is_not_replaced(own, tmp_path):
     with pytest.raises(tfface.InputError, match="did not write that"):
         tfface.adapt(**own, out=tmp_path)
     assert (tmp_path / "embedder.tflite").read_text() == "mine"
+
+
+@pytest.mark.parametrize("sizes", [[400] * 9, [1000] + [5] * 10, [3000] + [10] * 30, [1] * 500, [7] * 8])
+def test_most_people_are_left_to_train_on_and_none_is_on_both_sides(sizes):
+    people = np.repeat(np.arange(len(sizes)), sizes)
+    footage = Footage(*[np.arange(len(people))] * 5, people)
+    for seed in range(5):
+        trained, aside = footage.split(0.15, 600, seed, first=people == 2)
+        assert not set(trained.people) & set(aside.people)
+        assert 3 <= len(set(aside.people)) <= max(len(sizes) / 3, 3)
+        assert 2 in aside.people
+        assert len(trained) > 0.6 * len(footage)
+
+
+def test_a_large_footage_is_read_only_in_part_and_its_people_stay_together(own, drawn, monkeypatch):
+    files, opened = sorted(map(str, drawn.glob("labeled/*/*"))) * 1000, []
+    scanner = Scanner(tfface.Embedder(own["model"]), keep=True)
+    prepare = scanner.prepare
+    monkeypatch.setattr(scanner, "prepare", lambda file, *a, **k: opened.append(file) or prepare(file, *a, **k))
+    footage, _ = read_footage(scanner, files, 48, "faces")
+    assert len(footage) == 48 <= len(opened) < 100
+    assert len({os.path.dirname(file) for file in opened[:48]}) == 12
 
 
 def test_only_an_adapted_models_metadata_is_of_version_3(tmp_path):

@@ -16,6 +16,9 @@ LEAST_LOYALTY = 0.9
 LEAST_GAIN = 0.1
 #: An imitation that the old model tells from the footage more often than this is no evidence about the footage.
 MOST_TOLD_APART = 0.75
+MOST_CONFUSION = 0.08
+# In standard deviations of strangers' cosines.
+_UNLIKE, _SURE = 1.0, 4.5
 _FEWEST_MISSES = 15
 # Clusters hold the easier pairs, and a few people have few look-alikes. So the bar rises until this share misses.
 _TELLING_SHARE = 0.15
@@ -38,6 +41,14 @@ class Misses(NamedTuple):
     def is_telling(self) -> bool:
         return max(self.before, self.after) * self.pairs >= _FEWEST_MISSES
 
+    @property
+    def fell(self) -> bool:
+        return self.before - self.after > max(LEAST_GAIN * self.before, self.error)
+
+    @property
+    def rose(self) -> bool:
+        return self.after - self.before > max(LEAST_GAIN * self.before, 2 * self.error)
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -45,7 +56,10 @@ class Gate:
     real: Misses
     #: On set-aside clean faces through the camera, if that is a fair imitation.
     imitated: Misses | None
+    #: Over all the times that the model has been adapted.
     loyalty: float
+    #: The share of the new model's sure matches that the old one takes for plain strangers.
+    confusion: float = 0.0
 
     @property
     def objection(self) -> str | None:
@@ -54,14 +68,16 @@ class Gate:
             return (
                 f"clear faces moved too far from the old embeddings (cosine {self.loyalty:.2f}, floor {LEAST_LOYALTY})"
             )
-        telling = [misses for misses in (self.real, self.imitated) if misses and misses.is_telling]
-        if not telling:
-            return "the set-aside faces show too few misses to tell the two models apart"
-        # The real footage decides, where it can.
-        before, after, _, error = telling[0]
-        if before - after <= max(LEAST_GAIN * before, error):
-            return f"its misses on the set-aside faces did not clearly fall: {before:.1%} before, and {after:.1%} after"
-        return None
+        if self.confusion > MOST_CONFUSION:
+            return f"{self.confusion:.0%} of its surest matches are faces that the old model finds wholly unlike"
+        estimates = [misses for misses in (self.real, self.imitated) if misses]
+        telling = [misses for misses in estimates if misses.is_telling]
+        # The real footage decides where it can, but clear harm anywhere is enough.
+        failed = [misses for misses in telling[:1] if not misses.fell] + [misses for misses in estimates if misses.rose]
+        if failed:
+            change = f"{failed[0].before:.1%} before, and {failed[0].after:.1%} after"
+            return f"its misses on the set-aside faces did not clearly fall: {change}"
+        return None if telling else "the set-aside faces show too few misses to tell the two models apart"
 
 
 def _strangers(aside: np.ndarray, known: np.ndarray, differ: np.ndarray, people: int) -> tuple[float, float]:
@@ -74,10 +90,19 @@ def _strangers(aside: np.ndarray, known: np.ndarray, differ: np.ndarray, people:
     return middle, max(upper - middle, 1e-6) / NormalDist().inv_cdf(level)
 
 
-def compare(
-    aside: Both, people: np.ndarray, known: Both, known_people: int, filmed: Both | None
-) -> tuple[Misses, Misses | None]:
-    """`known` faces, of the people who were trained on, add strangers. `filmed` has a pair in each two rows."""
+def judge(
+    aside: Both,
+    people: np.ndarray,
+    tracks: np.ndarray,
+    known: Both,
+    known_people: int,
+    filmed: Both | None,
+    kept: float,
+) -> Gate:
+    """`known` faces, of the people who were trained on, add strangers. `filmed` has a pair in each two rows.
+
+    `kept` is the new model's `loyalty`.
+    """
     differ, count = np.triu(people[:, None] != people), len(np.unique(people)) + known_people
     scales = [_strangers(*faces, differ, count) for faces in zip(aside, known, strict=True)]
 
@@ -98,8 +123,15 @@ def compare(
         error = 2 * np.std(before - after) / np.sqrt(len(counts))
         return Misses(float(before.mean()), float(after.mean()), len(first), float(error))
 
-    real = misses(aside, *np.nonzero(np.triu(people[:, None] == people, 1)))
-    return real, misses(filmed, *np.arange(len(filmed[0])).reshape(-1, 2).T) if filmed else None
+    same = np.triu(people[:, None] == people, 1)
+    # A track's frames share their light and background, which a worse model might key on.
+    apart = same & (tracks[:, None] != tracks)
+    real = misses(aside, *np.nonzero(apart if apart.sum() * _TELLING_SHARE >= _FEWEST_MISSES else same))
+    imitated = misses(filmed, *np.arange(len(filmed[0])).reshape(-1, 2).T) if filmed else None
+    # Two people whom the new model merges would pass for one whom the old model split.
+    old, new = ((units @ units.T - middle) / spread for units, (middle, spread) in zip(aside, scales, strict=True))
+    sure = np.triu(new > _SURE, 1)
+    return Gate(real, imitated, kept, float(np.sum(sure & (old < _UNLIKE)) / max(sure.sum(), 1 / MOST_CONFUSION)))
 
 
 def loyalty(old: np.ndarray, new: np.ndarray, people: np.ndarray) -> float:

@@ -56,7 +56,8 @@ class Review:
         if gate := self.gate:
             rows.append(("misses, footage", _change(gate.real)))
             rows += [("misses, imitated", _change(gate.imitated))] if gate.imitated else []
-            rows.append(("old space", f"clear faces keep a cosine of {gate.loyalty:.3f} to their old embeddings"))
+            faces, note = ("clean faces", "") if self.clean else ("the best faces", "; no portraits were checked")
+            rows.append(("old space", f"{faces} keep a cosine of {gate.loyalty:.3f} to their old embeddings{note}"))
         return rows
 
     def save(self, path: Path) -> None:
@@ -67,7 +68,8 @@ class Review:
         try:
             stored = json.loads(path.read_bytes())
             check_version(path, stored.pop("format_version"), FORMAT_VERSION)
-            real, imitated, loyalty = (stored["gate"][name] for name in ("real", "imitated", "loyalty"))
-            return cls(**stored | {"gate": Gate(Misses(*real), imitated and Misses(*imitated), loyalty)})
+            gate = stored["gate"]
+            misses = {name: gate[name] and Misses(*gate[name]) for name in ("real", "imitated")}
+            return cls(**stored | {"gate": Gate(**gate | misses)})
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path}: is damaged ({error})") from error

@@ -13,7 +13,8 @@ from tfface.core.pretrained import usual_length
 from tfface.core.vectors import lengths, normalise
 from tfface.data.protocols.trained_on import TrainedOn
 from tfface.evaluation.calibration import find_people_centred, measure
-from tfface.evaluation.gate import LEAST_LOYALTY, MOST_TOLD_APART, Gate, compare, loyalty
+from tfface.evaluation.gate import MOST_TOLD_APART, Gate, judge, loyalty
+from tfface.evaluation.review import Review
 from tfface.methods.adaptation import AdaptationMethod
 from tfface.models.storage import load_model, plain_copy, save_model
 from tfface.runtime.quality import FLOOR, Embed, QualityMeter
@@ -55,9 +56,12 @@ def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> 
     is_fair = exam.told_apart and exam.told_apart[1] <= MOST_TOLD_APART
     filmed = (exam.filmed[1], embed(exam.filmed[0])) if exam.filmed and is_fair else None
     known = exam.known.vectors, normalise(embed(exam.known.pixels()), np.float32)
-    misses = compare(views, people, known, len(np.unique(exam.known.people)), filmed)
-    gate = Gate(*misses, loyalty(exam.clear.vectors, clear, exam.clear.people))
-    if not gate.loyalty >= LEAST_LOYALTY:
+    kept = loyalty(exam.clear.vectors, clear, exam.clear.people)
+    if old.space and (earlier := Review.load(job.init.review).gate):
+        kept *= earlier.loyalty
+    gate = judge(views, people, exam.footage.tracks, known, len(np.unique(exam.known.people)), filmed, kept)
+    # A model that was turned away gets no thresholds, and opens no gallery of the old one.
+    if gate.objection:
         return gate, info
 
     groups = [(footage, people), (normalise(clear, np.float32), exam.clear.people)]

@@ -143,7 +143,7 @@ def adapt(
     old = open_run(name)
     old.info().expect("embedder", name)
     data = {"init": old.info().model_id, "unlabeled": _fingerprint(files), "clean": _fingerprint(clean_files)}
-    data["tested_on"] = labeled.fingerprint() if labeled else None
+    data |= {"tested_on": labeled.fingerprint() if labeled else None, "align": str(align)}
     folders = _folders_of_crops(unlabeled, files)
     run.check(plan := RunPlan("adapted embedder", (chosen, loop), data, folders, recipe=recipe.name))
 

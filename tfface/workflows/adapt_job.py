@@ -1,6 +1,7 @@
 """Turns footage into a job for `adapt`: finds its people, sets some aside, and fits its camera."""
 
 import dataclasses
+import hashlib
 import logging
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from tfface.core.errors import InputError
 from tfface.core.images import read_face
 from tfface.core.options import FACE_SIZE, AdaptOptions, LoopOptions
 from tfface.core.runs import Run, RunPlan
+from tfface.core.vectors import nearest
 from tfface.data.batches.lessons import FEWEST_IN_A_CLUSTER, Lessons
 from tfface.data.batches.stand_ins import stand_ins
 from tfface.data.camera.fit import SHOTS, fit_camera
@@ -64,9 +66,6 @@ class Preparation:
             )
         return clean
 
-    def _split(self, faces: Footage, most_aside: int) -> tuple[Footage, Footage]:
-        return faces.split(min(round(_SHARE_ASIDE * len(faces)), most_aside), self.loop.seed)
-
     def prepare(self, unlabeled: list[str], clean_files: list[str]) -> AdaptJob | Review:
         """The job, or else the reason that there is nothing to learn."""
         clean = self._read_clean(clean_files) if clean_files else None
@@ -77,12 +76,14 @@ class Preparation:
             found = f"{review.faces:,} usable faces of about {review.people:,} {noun}"
             needed = f"{_FEWEST_FACES} faces of {FEWEST_PEOPLE} people"
             return dataclasses.replace(review, failure=f"the footage has {found}, and adapting takes {needed} or more")
-        trained, aside = self._split(footage, _MOST_FOOTAGE_ASIDE)
+        trained, aside = footage.split(_SHARE_ASIDE, _MOST_FOOTAGE_ASIDE, self.loop.seed)
 
-        clean_aside = camera = None
+        clean_aside, camera, sure = None, None, self.scanner.same_person[1]
         if clean:
             review = dataclasses.replace(review, clean=len(clean))
-            clean, clean_aside = self._split(clean, _MOST_CLEAN_ASIDE)
+            # The gallery's people are in the footage too, and one who is set aside must be so in both.
+            also_aside = nearest(clean.vectors, aside.vectors)[1] > sure
+            clean, clean_aside = clean.split(_SHARE_ASIDE, _MOST_CLEAN_ASIDE, self.loop.seed, also_aside)
             camera = fit_camera(clean[:SHOTS].pixels(), trained[:SHOTS].pixels(), self.loop.seed)
         lessons = Lessons.of(trained, clean or stand_ins(trained, self.embedder, self.loop.seed), camera)
         review = dataclasses.replace(review, coverage=lessons.coverage, camera=camera.means() if camera else {})
@@ -90,7 +91,10 @@ class Preparation:
             reason = f"nobody is seen {FEWEST_IN_A_CLUSTER} times in the footage, so adapting needs --clean faces"
             return dataclasses.replace(review, failure=reason)
         exam = set_exam(self.embedder, aside, clean_aside, camera, trained, self.loop.seed)
-        review, sure = dataclasses.replace(review, told_apart=exam.told_apart), self.scanner.same_person[1]
+        review = dataclasses.replace(review, told_apart=exam.told_apart)
+        # A run that resumed with another split would be judged on people whom it has seen.
+        split = hashlib.sha256(b"".join(aside.crops)).hexdigest()[:12]
+        plan = dataclasses.replace(self.plan, data=self.plan.data | {"set_aside": split})
         return planning.checked(
-            AdaptJob(self.run, self.options, self.loop, self.init, self.plan, lessons, exam, sure, review)
+            AdaptJob(self.run, self.options, self.loop, self.init, plan, lessons, exam, sure, review)
         )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,13 +9,15 @@ import numpy as np
 
 from tfface.core.images import Encoded, read_face
 from tfface.core.options import FACE_SIZE
+from tfface.core.threads import ending
 from tfface.core.video import is_video
 from tfface.evaluation.calibration import find_people_centred
-from tfface.runtime.quality import FLOOR
 from tfface.runtime.scanner import Scanner
-from tfface.runtime.survey import numbered, sample, survey
+from tfface.runtime.survey import Face, numbered, survey
 
 _MOST_A_TRACK = 12
+_RUN = 48
+_VIDEO_SURPLUS = 5
 _MOST_ASIDE_EACH = 64
 _FEWEST_PEOPLE_ASIDE = 3
 
@@ -60,25 +61,44 @@ class Footage:
         alone = int(np.sum(self.company == 1))
         return len(np.unique(self.people)) - (alone if alone < len(self) / 5 else 0)
 
-    def split(self, count: int, seed: int) -> tuple["Footage", "Footage"]:
-        """Sets whole people aside, up to about `count` faces. Returns the others, and then those."""
-        order = np.random.default_rng(seed).permutation(np.unique(self.people))
-        faces = np.bincount(self.people)[order].clip(max=_MOST_ASIDE_EACH)
-        chosen = order[: max(np.searchsorted(np.cumsum(faces), count) + 1, _FEWEST_PEOPLE_ASIDE)]
+    def split(self, share: float, most: int, seed: int, first: np.ndarray | None = None) -> tuple["Footage", "Footage"]:
+        """Sets whole people aside, for about that share of the faces, beginning with those of the rows `first`.
+
+        Returns the others, and then those.
+        """
+        people, sizes = np.unique(self.people, return_counts=True)
+        is_first = np.isin(people, self.people[first] if first is not None else [])
+        # One who fills the footage has too much to teach.
+        order = np.lexsort([np.random.default_rng(seed).random(len(people)), ~is_first, sizes > len(self) / 4])
+        faces = np.cumsum(sizes[order].clip(max=_MOST_ASIDE_EACH))
+        wanted = max(np.searchsorted(faces, min(share * faces[-1], most)) + 1, is_first.sum())
+        chosen = people[order[: max(min(wanted, len(people) // 3), _FEWEST_PEOPLE_ASIDE)]]
         rows = [row for person in chosen for row in np.flatnonzero(self.people == person)[:_MOST_ASIDE_EACH]]
         return self[~np.isin(self.people, chosen)], self[np.array(rows, np.intp)]
 
 
-def read_footage(scanner: Scanner, files: Sequence[str], most: int, task: str) -> tuple[Footage, int]:
-    """Up to `most` usable faces in a random order, and how many others were junk.
+def _in_shuffled_runs[ItemT](items: Sequence[ItemT], length: int) -> list[ItemT]:
+    """Neighbours are often one person, and a sample of single faces would leave each of them alone."""
+    starts = np.random.default_rng(0).permutation(range(0, len(items), length)).tolist()
+    return [item for start in starts for item in items[start : start + length]]
 
-    Stills past that number are not opened, and a video gives each track's faces at even intervals.
-    """
-    videos, stills = list(filter(is_video, files)), list(itertools.filterfalse(is_video, files))
-    chosen = sample(stills, most) + videos
-    found = list(survey(scanner, chosen, task, pick=lambda track: track.sightings[:: -(-track.count // _MOST_A_TRACK)]))
-    usable = [face for face in found if face.sighting.quality >= FLOOR]
-    faces = [usable[place] for place in np.random.default_rng(0).permutation(len(usable))[:most]]
+
+def read_footage(scanner: Scanner, files: Sequence[str], most: int, task: str) -> tuple[Footage, int]:
+    """Up to `most` usable faces in a random order, and how many others were junk. It reads no further than it must."""
+    # One video may hold that many, and the others should be heard too.
+    enough, length = (_VIDEO_SURPLUS * most, 1) if any(map(is_video, files)) else (most, _RUN)
+    usable: list[Face] = []
+    junk, order = 0, _in_shuffled_runs(files, length)
+    with ending(
+        found := survey(scanner, order, task, pick=lambda track: track.sightings[:: -(-track.count // _MOST_A_TRACK)])
+    ):
+        for face in found:
+            usable += [face] * face.sighting.usable
+            junk += not face.sighting.usable
+            if len(usable) == enough:
+                break
+    chosen = _in_shuffled_runs(usable, _RUN)[:most]
+    faces = _in_shuffled_runs(chosen, 1)
     vectors = np.array([face.sighting.vector for face in faces], np.float32)
     tracks, frames = numbered([face.track for face in faces]), numbered([face.frame for face in faces])
     footage = Footage(
@@ -89,4 +109,4 @@ def read_footage(scanner: Scanner, files: Sequence[str], most: int, task: str) -
         frames,
         find_people_centred([vectors], tracks, frames, scanner.same_person[1]) if len(faces) > 1 else tracks,
     )
-    return footage, len(found) - len(usable)
+    return footage, junk
