@@ -178,12 +178,12 @@ class EmbedderOptions(Options):
 class AdaptOptions(Options):
     """Adapting without labels, which is in neither paper."""
 
-    steps: int = option(400, "Training steps.", within=_POSITIVE)
+    steps: int = option(500, "Training steps.", within=_POSITIVE)
     batch_size: int = option(24, "Images a step over all replicas.", within=(2, 65_536))
-    learning_rate: float = option(0.015, "The size of a step, as a share of the weights' own.")
+    learning_rate: float = option(0.01, "The size of a step, as a share of the weights' own.")
     depth: float = option(0.35, "Share of the convolutions that are trained, from the first.", within=(0.01, 1))
     anchor_share: float = option(0.17, "Share of a batch that is clear faces, which are to stay put.", within=_SHARE)
-    anchor_weight: float = option(0.5, "Weight of their distance from their old embeddings.")
+    anchor_weight: float = option(1.0, "Weight of their distance from their old embeddings.")
     contrast_weight: float = option(1.0, "Weight of keeping poor faces away from other people.")
     footage_share: float = option(
         0.9, "Share of the poor faces that are real, if all the footage is in clusters.", within=_SHARE
