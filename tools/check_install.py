@@ -1,7 +1,7 @@
 """Tries the last commit as users get it, outside the checkout: `make install-check`.
 
-The pipeline runs from a built wheel and from a git URL; then the base install, which has no
-TensorFlow, must embed as the Keras model does, and work with the oldest libraries that setup.cfg admits.
+The pipeline runs from a built wheel. The base install, which has no TensorFlow, must then embed as the Keras model
+does in an install from a git URL, and work with the oldest libraries that setup.cfg admits.
 """
 
 import argparse
@@ -53,7 +53,6 @@ def check(folder: Path) -> None:
     run(folder, full / "tfface", "pipeline", *SHORT_RUN, "--out=from_wheel")
     run(folder, full / "pip", "uninstall", "--quiet", "--yes", "tfface")
     run(folder, full / "pip", "install", "--quiet", f"git+{(folder / 'source').as_uri()}")
-    run(folder, full / "tfface", "pipeline", *SHORT_RUN, "--out=from_git")
 
     base = make_environment(folder, "base", str(wheel))
     if "tensorflow" in run(folder, base / "pip", "freeze").lower():

@@ -63,4 +63,21 @@ def distant(face: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return _resized(frame.to_ndarray(format="rgb24"), SIDE, Image.Resampling.BILINEAR)
 
 
-CAMERAS = {camera.__name__: camera for camera in (shaken, infrared, distant)}
+def analogue(face: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A tape recorder's camera: smeared and shifted colour, ringing edges, lines that wobble, and streaks of snow.
+
+    It was written after the defaults of `adapt` were fixed.
+    """
+    planes = np.asarray(Image.fromarray(face).convert("YCbCr"), float)
+    taps = np.arange(-12, 13)
+    ringing = np.sinc(taps / rng.uniform(3, 4.5)) * np.exp(-abs(taps) / 9)
+    luma = ndimage.convolve1d(planes[..., 0], ringing / ringing.sum(), axis=1, mode="nearest")
+    luma += ndimage.gaussian_filter1d(rng.normal(0, 16, luma.shape), 1.5, axis=1)
+    chroma = ndimage.shift(ndimage.uniform_filter1d(planes[..., 1:], 17, axis=1), (0, 4, 0), order=0, mode="nearest")
+    lines = np.dstack([0.8 * luma + 15, 128 + 0.7 * (chroma - 128)])[::2]
+    wobbling = [np.roll(line, round(rng.normal(0, 0.8)), axis=0) for line in lines]
+    picture = Image.frombytes("YCbCr", (SIDE, SIDE), _bytes(np.repeat(wobbling, 2, axis=0)).tobytes())
+    return np.asarray(picture.convert("RGB"))
+
+
+CAMERAS = {camera.__name__: camera for camera in (shaken, infrared, distant, analogue)}
