@@ -10,7 +10,7 @@ import tfface
 from support import plan_embedder, run_cli
 from tfface import InputError
 from tfface.cli import flags as cli_flags
-from tfface.core.options import AugmenterOptions, EmbedderOptions, ViewOptions
+from tfface.core.options import AugmenterOptions, EmbedderOptions
 
 
 class Values(SimpleNamespace):
@@ -109,9 +109,10 @@ def test_a_runs_saved_flags_repeat_it(trained):
 )
 def test_a_copy_of_a_recipe_is_that_recipe(recipe):
     network, name = recipe.name.removesuffix(".cfg").split("_")
-    options, found = {"augmenter": AugmenterOptions, "embedder": EmbedderOptions, "views": ViewOptions}[network], []
+    (options,), found = [cls for cls in NETWORKS if NETWORKS[cls] == network], []
+    workflow = tfface.adapt if network == "adapt" else getattr(tfface, f"train_{network}")
     for config in (name, recipe):
-        found.append(parse(f"--config={config}", workflow=getattr(tfface, f"train_{network}")).read(options))
+        found.append(parse(f"--config={config}", workflow=workflow).read(options))
     assert found[0] == found[1]
 
 

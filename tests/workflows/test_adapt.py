@@ -140,7 +140,9 @@ def test_sface_gains_on_unseen_people_and_old_galleries_still_work(cache, yale, 
         stored.thresholds = Thresholds(stored.model_id, {0.001: 0.98})
     clean = sorted(real_data.glob("lfw/train/B*/*0001.jpg"))[:60]
 
-    result = tfface.adapt(unlabeled=yale / "footage", clean=clean, steps=45, batch_size=16, learning_rate=0.02, out=tmp_path / "out")
+    result = tfface.adapt(
+        unlabeled=yale / "footage", clean=clean, steps=45, batch_size=16, learning_rate=0.02, out=tmp_path / "out"
+    )
     assert result.improved
     old, new = tfface.Embedder(), tfface.Embedder(result.model)
     before, after = (model.embed_folder(yale / "test") for model in (old, new))

@@ -12,7 +12,8 @@ from tfface.core.metadata import DEFAULT_FAR, ModelInfo
 from tfface.core.pretrained import usual_length
 from tfface.core.vectors import lengths, normalise
 from tfface.data.protocols.trained_on import TrainedOn
-from tfface.evaluation.calibration import find_people_centred, measure
+from tfface.data.sources.footage import Footage
+from tfface.evaluation.calibration import find_people, find_people_centred, measure
 from tfface.evaluation.gate import MOST_TOLD_APART, Gate, judge, loyalty
 from tfface.evaluation.review import Review
 from tfface.methods.adaptation import AdaptationMethod
@@ -29,13 +30,19 @@ _ENOUGH_PEOPLE = 30
 _LENGTH_FACES = 64
 
 
-def _measure_thresholds(groups: list[tuple[np.ndarray, np.ndarray]], old: Thresholds | None) -> dict[str, float]:
-    """The strictest over groups of (unit embeddings, people). Where one has few people, the old ones count too."""
-    found = []
-    for units, people in groups:
+def _measure_thresholds(
+    groups: list[tuple[np.ndarray, Footage]], same_person: float, old: Thresholds | None
+) -> dict[str, float]:
+    """The strictest over groups of faces with their new embeddings. Where one has few people, the old ones count too."""
+    found, are_few = [], False
+    for embeddings, faces in groups:
+        units = normalise(embeddings, np.float32)
+        # Clustered anew, and less shyly than for training: a person who is split would count as two strangers.
+        people = find_people(scores := units @ units.T, faces.tracks, faces.frames, same_person)
+        are_few |= len(np.unique(people)) < _ENOUGH_PEOPLE
         with contextlib.suppress(InputError):
-            found.append(Thresholds("", measure(units @ units.T, people, "")))
-    if old and (len(found) < len(groups) or any(len(np.unique(people)) < _ENOUGH_PEOPLE for _, people in groups)):
+            found.append(Thresholds("", measure(scores, people, "")))
+    if old and (are_few or len(found) < len(groups)):
         found.append(old)
     return {f"{far:g}": round(max(some.at(far) for some in found), 4) for far in _RATES if found}
 
@@ -64,10 +71,10 @@ def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> 
     if gate.objection:
         return gate, info
 
-    groups = [(footage, people), (normalise(clear, np.float32), exam.clear.people)]
+    groups = [(footage, exam.footage), (clear, exam.clear)]
     if len(np.unique(people)) < _ENOUGH_PEOPLE:
-        groups.append((known[1], exam.known.people))
-    thresholds = _measure_thresholds(groups, Thresholds.of(old))
+        groups.append((known[1], exam.known))
+    thresholds = _measure_thresholds(groups, job.same_person, Thresholds.of(old))
     if length := usual_length(old):
         few = slice(_LENGTH_FACES)
         length = round(length * float(np.median(lengths(clear[few]) / lengths(embed_old(clear_pixels[few])))), 3)
