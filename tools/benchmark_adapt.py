@@ -62,14 +62,22 @@ def people_of(found: tfface.Embeddings) -> np.ndarray:
     return np.unique([path.partition("/")[0] for path in found.paths], return_inverse=True)[1]
 
 
-def tar(found: tfface.Embeddings) -> float:
-    units, people, pairs = (
-        normalise(found.embeddings, np.float32),
-        people_of(found),
-        np.triu_indices(len(found.paths), 1),
-    )
+def scores_of(found: tfface.Embeddings) -> tuple[np.ndarray, np.ndarray]:
+    """The cosines of all genuine pairs, and of all others."""
+    units, people = normalise(found.embeddings, np.float32), people_of(found)
+    pairs = np.triu_indices(len(people), 1)
     scores, same = (units @ units.T)[pairs], (people[:, None] == people)[pairs]
-    return 100 * np.mean(scores[same] > threshold_at_far(scores[~same], 1e-3))
+    return scores[same], scores[~same]
+
+
+def tar(found: tfface.Embeddings) -> float:
+    genuine, impostor = scores_of(found)
+    return 100 * np.mean(genuine > threshold_at_far(impostor, 1e-3))
+
+
+def far(found: tfface.Embeddings, model: Path | None) -> float:
+    """At the threshold that the model states for 0.1%, by the cosine alone."""
+    return 100 * np.mean(scores_of(found)[1] > (tfface.Embedder(model).info.threshold or np.nan))
 
 
 def rank_1(probes: tfface.Embeddings, gallery: tfface.Embeddings) -> float:
@@ -115,8 +123,15 @@ def measure(row: str, lessons: str, seed: int, data: Path, out: Path) -> dict[st
         f"{name}_accuracy": 100 * tfface.evaluate_pairs(embeddings=store, pairs=data / "lfw/pairs_test.txt").accuracy
         for name, store in stores.items()
     }
-    before = tar(embedded(None, test, out / f"sface_{row.removesuffix('_no_clean')}.npz"))
-    figures = {"old_tar": before, "new_tar": tar(embedded(model, test, folder / "test.npz")), **accuracies}
+    before = embedded(None, test, out / f"sface_{row.removesuffix('_no_clean')}.npz")
+    after = embedded(model, test, folder / "test.npz")
+    figures = {
+        "old_tar": tar(before),
+        "new_tar": tar(after),
+        "old_far": far(before, None),
+        "new_far": far(after, model),
+    }
+    figures |= accuracies
     figures |= {"old_rank_1": rank_1(old, old), "new_rank_1": rank_1(new, old), "minutes": minutes}
     rounded = {name: round(float(value), 2) for name, value in figures.items()}
     return {"row": row, "lessons": lessons, "seed": seed, "accepted": result.improved, **rounded}

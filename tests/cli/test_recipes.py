@@ -11,6 +11,7 @@ from support import plan_embedder, run_cli
 from tfface import InputError
 from tfface.cli import flags as cli_flags
 from tfface.core.options import AugmenterOptions, EmbedderOptions
+from tfface.workflows.recipes import NETWORKS
 
 
 class Values(SimpleNamespace):
