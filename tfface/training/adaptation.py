@@ -33,7 +33,7 @@ _LENGTH_FACES = 64
 def _measure_thresholds(
     groups: list[tuple[np.ndarray, Footage]], same_person: float, old: Thresholds | None
 ) -> dict[str, float]:
-    """The strictest over groups of faces with their new embeddings. Where one has few people, the old ones count too."""
+    """The strictest over groups of faces with their new embeddings. Where one has few people, the old ones count."""
     found, are_few = [], False
     for embeddings, faces in groups:
         units = normalise(embeddings, np.float32)
