@@ -5,7 +5,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install-check
+.PHONY: demo test test-thorough lint install-check
 
 demo: $(VENV)/.installed-all
 	$(BIN)/tfface pipeline --out=runs/demo
@@ -13,6 +13,9 @@ demo: $(VENV)/.installed-all
 
 test: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+
+test-thorough: $(VENV)/.installed-$(EXTRAS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m thorough
 
 # mypy and import-linter cannot follow setup.cfg's package_dir, so they read a copy laid out as installed.
 lint: $(VENV)/.installed-$(EXTRAS)

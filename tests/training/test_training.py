@@ -31,8 +31,8 @@ def interrupt_at(monkeypatch, stop, number=signal.SIGINT):
 @pytest.mark.parametrize(
     ("network", "flags"),
     [
-        ("augmenter", ["--learning_rate=1e-4"]),
-        ("views", ["--sync_batch_norm", "--learning_rate=1e-5"]),
+        pytest.param("augmenter", ["--learning_rate=1e-4"], marks=pytest.mark.thorough),
+        pytest.param("views", ["--sync_batch_norm", "--learning_rate=1e-5"], marks=pytest.mark.thorough),
         # At a higher rate, one ReLU that rounding flips grows into several per cent within three steps.
         ("embedder", ["--sync_batch_norm", "--learning_rate=1e-5"]),
     ],
@@ -55,12 +55,12 @@ def test_two_replicas_train_with_their_own_batch_statistics(commands, tmp_path):
     assert run_cli("export", f"--model={tmp_path / 'run'}", f"--out={tmp_path / 'model.tflite'}") == 0
 
 
-@pytest.mark.parametrize("network", ["augmenter", "embedder", "views"])
+@pytest.mark.parametrize("network", [pytest.param("augmenter", marks=pytest.mark.thorough), "embedder", "views"])
 def test_an_interrupted_run_resumes_to_the_same_weights(network, commands, tmp_path, monkeypatch, capsys):
     command = [*commands[network], "--steps=5"]
     assert run_cli(*command, f"--out={tmp_path / 'whole'}") == 0
     with monkeypatch.context() as patch:
-        interrupt_at(patch, 3, signal.SIGTERM if network == "augmenter" else signal.SIGINT)
+        interrupt_at(patch, 3, signal.SIGTERM if network == "views" else signal.SIGINT)
         assert run_cli(*command, f"--out={tmp_path / 'cut'}") == 130
     assert checkpoint_of(tmp_path / "cut")["step"] == 3
     assert run_cli("export", f"--model={tmp_path / 'cut'}", f"--out={tmp_path / 'early.tflite'}") == 2
@@ -128,6 +128,7 @@ def test_a_run_logs_losses_validation_and_grids(trained):
     ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("recipe", ["compcars", "multipie"])
 def test_the_full_size_view_recipes_train(recipe, turned, tmp_path):
     flags = [f"--config={recipe}", "--steps=2", "--batch_size=2", "--reports=1"]

@@ -104,7 +104,10 @@ def test_accumulation_equals_replicas(commands, tmp_path):
             assert np.linalg.norm(split[name] - passes[name]) <= 0.01 * np.linalg.norm(split[name]) + 1e-7, name
 
 
-@pytest.mark.parametrize(("network", "precision"), [("embedder", "fp16"), ("augmenter", "bf16"), ("views", "bf16")])
+@pytest.mark.parametrize(
+    ("network", "precision"),
+    [("embedder", "fp16"), pytest.param("augmenter", "bf16", marks=pytest.mark.thorough), ("views", "bf16")],
+)
 def test_mixed_precision_trains_and_leaves_a_float32_model(network, precision, commands, tmp_path):
     run = _train(commands[network], tmp_path, "--steps=2", f"--precision={precision}")
     assert all(array.dtype.name in ("float32", "int32", "int64") for array in checkpoint_of(run).values())

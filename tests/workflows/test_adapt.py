@@ -108,6 +108,14 @@ def test_a_large_footage_is_read_only_in_part_and_its_people_stay_together(own, 
     assert len({os.path.dirname(file) for file in opened[:48]}) == 12
 
 
+def test_the_cameras_threshold_is_only_for_two_of_its_faces():
+    sets = {"thresholds": {"0.001": 0.6}, "portrait_thresholds": {"0.001": 0.4}, "lean": [2.0, 0.0]}
+    thresholds = Thresholds.of(ModelInfo("embedder", "new", 112, 2, **sets))
+    camera, portrait, between = np.array([0.8, 0.6]), np.array([-0.1, 1.0]), np.array([0.25, 0.97])
+    found = [thresholds.beside(camera, other).at(0.001) for other in (camera, portrait, between)]
+    assert found == pytest.approx([0.6, 0.4, 0.5])
+
+
 def test_only_an_adapted_models_metadata_is_of_version_3(tmp_path):
     plain = ModelInfo("embedder", "old", 112, 128)
     adapted = ModelInfo("embedder", "new", 112, 128, space="old", thresholds={"0.01": 0.3, "0.001": 0.4})
@@ -159,6 +167,8 @@ def test_sface_gains_on_unseen_people_and_old_galleries_still_work(cache, yale, 
     probes = [sorted(person.iterdir())[1] for person in people]
     named = tfface.identify(probes, gallery=gallery, model=result.model).appearances
     assert [face.person for face in named if face.person] == [person.name for person in people]
+    strangers = [yale / "test" / before.paths[place] for place in (0, -1)]
+    assert new.judge(*strangers).threshold > new.judge(strangers[0], probes[0]).threshold + 0.03
     dark = np.random.default_rng(0).integers(0, 12, (2, 112, 112, 3), np.uint8)
     assert new.compare(*dark).same_person is None
 

@@ -15,7 +15,7 @@ from tfface.core.files import check_version
 from tfface.core.options import FACE_SIZE
 
 FORMAT_VERSION = 3
-_VERSION_3_FIELDS = ("space", "thresholds", "usual_length", "quality_floor")
+_VERSION_3_FIELDS = ("space", "thresholds", "portrait_thresholds", "lean", "usual_length", "quality_floor")
 # Version 1 has the same fields, but its readers take any other convention for the second of these.
 _VERSION_1_CONVENTIONS = ("rgb", "insightface")
 #: The false-accept rate for comparing two faces.
@@ -57,6 +57,10 @@ class ModelInfo:
     space: str | None = None
     #: For each false-accept rate, as text.
     thresholds: dict[str, float] | None = None
+    #: Faces from one camera are alike, and need those. These are for pairs with a face from elsewhere.
+    portrait_thresholds: dict[str, float] | None = None
+    #: Its dot product with a unit embedding is 1 or more for most of the camera's faces, and about 0 for others.
+    lean: list[float] | None = None
     #: Of a good portrait's embedding, if the model shortens those of poor faces.
     usual_length: float | None = None
     #: The score below which its faces are too poor to judge. Qualities are scaled so that this is always 0.5.

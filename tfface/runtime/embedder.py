@@ -14,7 +14,7 @@ from tfface.core.folders import list_images
 from tfface.core.metadata import DEFAULT_FAR
 from tfface.core.pretrained import locate_model, usual_length
 from tfface.core.progress import counted
-from tfface.core.vectors import cosines
+from tfface.core.vectors import cosines, normalise
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.embeddings import Embeddings
@@ -143,10 +143,10 @@ class Embedder(Model):
     def judge(self, first: Image, second: Image, far: float | None = None) -> Verdict:
         """`far` is the share of pairs of different people that may match: 0.001, or what the model was measured for."""
         threshold, rate = self.info.threshold, self.info.far
-        if far is not None or self._is_calibrated:
-            check_rate("far", rate := DEFAULT_FAR if far is None else far)
-            threshold = self.thresholds.at(rate) if self.thresholds else None
         embeddings, qualities = self.assess([first, second])
+        if far is not None or self._is_calibrated or self.info.lean:
+            check_rate("far", rate := DEFAULT_FAR if far is None else far)
+            threshold = self.thresholds.beside(*normalise(embeddings)).at(rate) if self.thresholds else None
         cosine, (one, other) = float(cosines(*embeddings)), qualities.tolist()
         if threshold is None:
             return Verdict(cosine, None, None, None, (one, other))

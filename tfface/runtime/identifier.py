@@ -89,9 +89,9 @@ class Identifier:
         self._thresholds, self.fpir = measured.for_model(embedder.info, thresholds or name), fpir
         self._scanner = Scanner(embedder, Aligner(detector) if detector else None, threads, align, measured)
 
-    def threshold(self, quality: float = 1.0) -> float:
-        """What a face of this quality must exceed, for the gallery's size."""
-        return self._thresholds.for_search(self.fpir, len(self.gallery), quality)
+    def threshold(self, quality: float = 1.0, row: int = 0) -> float:
+        """What a face of this quality must exceed, for the gallery's size. For an adapted model, the `row` matters."""
+        return self._thresholds.beside(self.gallery.vectors[row]).for_search(self.fpir, len(self.gallery), quality)
 
     def _judge(self, tracks: Sequence[Track], sources: Sequence[str], latest: bool = False) -> list[Appearance]:
         if not tracks:
@@ -100,7 +100,7 @@ class Identifier:
         rows, scores = nearest(np.array(vectors), self.gallery.vectors)
         judged = []
         for source, track, quality, row, score in zip(sources, tracks, qualities, rows, scores.tolist(), strict=True):
-            matches = verdict(score, self.threshold(quality), quality, self.gallery.faces["quality"][row])
+            matches = verdict(score, self.threshold(quality, row), quality, self.gallery.faces["quality"][row])
             person, shown = self.gallery.person_at(row) if matches else None, track.last if latest else track.best[0]
             box, times = tuple(map(round, shown.box.tolist())), (track.first.time, track.last.time, shown.time)
             judged.append(Appearance(source, person, _STATUSES[matches], score, quality, box, *times, track.number))

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -42,6 +42,17 @@ class Thresholds:
     model_id: str
     #: For each false-accept rate that was measured, its threshold.
     measured: Mapping[float, float]
+    #: An adapted model's, as its metadata describes them. `portrait` has the same rates.
+    portrait: Mapping[float, float] | None = None
+    lean: Sequence[float] | None = None
+
+    def beside(self, *units: np.ndarray) -> "Thresholds":
+        """For a pair with these faces in it. The camera makes strangers alike only as far as both are from it."""
+        if self.portrait is None or self.lean is None:
+            return self
+        share = float(np.clip(np.min(np.array(units) @ np.array(self.lean)), 0, 1))
+        levels = {far: low + share * (self.measured[far] - low) for far, low in self.portrait.items()}
+        return Thresholds(self.model_id, levels)
 
     def at(self, far: float) -> float:
         """Impostors' cosines are nearly normal after Fisher's transform, so a line there reaches the other rates."""
@@ -99,7 +110,11 @@ class Thresholds:
         if (pretrained := find_by_id(info.model_id)) and pretrained.thresholds:
             return cls(info.model_id, pretrained.thresholds)
         if info.thresholds:
-            return cls.from_dict({"model_id": info.model_id, "threshold_at_far": info.thresholds})
+            measured, portrait = (
+                {float(far): cosine for far, cosine in (stored or {}).items()}
+                for stored in (info.thresholds, info.portrait_thresholds)
+            )
+            return cls(info.model_id, measured, portrait or None, info.lean)
         if info.threshold is None or info.far is None or not (0 < info.threshold < 1 and 0 < info.far < 0.5):
             return None
         return cls(info.model_id, {info.far: info.threshold})

@@ -28,6 +28,8 @@ _RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _HIGHEST_FLOOR = 0.8
 _ENOUGH_PEOPLE = 30
 _LENGTH_FACES = 64
+# So that most of the camera's faces reach 1, and not only half.
+_LEAN_MARGIN = 1.4
 
 
 def _measure_thresholds(
@@ -42,7 +44,7 @@ def _measure_thresholds(
         are_few |= len(np.unique(people)) < _ENOUGH_PEOPLE
         with contextlib.suppress(InputError):
             found.append(Thresholds("", measure(scores, people, "")))
-    if old and (are_few or len(found) < len(groups)):
+    if old and (are_few or len(found) < max(len(groups), 1)):
         found.append(old)
     return {f"{far:g}": round(max(some.at(far) for some in found), 4) for far in _RATES if found}
 
@@ -75,6 +77,9 @@ def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> 
     if len(np.unique(people)) < _ENOUGH_PEOPLE:
         groups.append((known[1], exam.known))
     thresholds = _measure_thresholds(groups, job.same_person, Thresholds.of(old))
+    portrait = _measure_thresholds([groups[1]] * bool(job.lessons.camera), job.same_person, Thresholds.of(old))
+    middle = np.concatenate([footage, known[1]]).mean(0)
+    lean = (_LEAN_MARGIN * middle / (middle @ middle)).round(4).tolist() if portrait and thresholds else None
     if length := usual_length(old):
         few = slice(_LENGTH_FACES)
         length = round(length * float(np.median(lengths(clear[few]) / lengths(embed_old(clear_pixels[few])))), 3)
@@ -82,6 +87,8 @@ def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> 
         info,
         space=old.space_id,
         thresholds=thresholds or None,
+        portrait_thresholds={far: min(portrait[far], thresholds[far]) for far in portrait} if lean else None,
+        lean=lean,
         threshold=thresholds.get(f"{DEFAULT_FAR:g}"),
         far=DEFAULT_FAR if thresholds else None,
         usual_length=length,
