@@ -130,8 +130,8 @@ def test_a_run_logs_losses_validation_and_grids(trained):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("recipe", ["compcars", "multipie"])
-def test_the_full_size_view_recipes_train(recipe, turned, tmp_path):
-    flags = [f"--config={recipe}", "--steps=2", "--batch_size=2", "--reports=1"]
+def test_the_full_size_view_recipes_train_on_two_replicas(recipe, turned, tmp_path):
+    flags = [f"--config={recipe}", "--steps=2", "--batch_size=4", "--replicas=2", "--reports=1"]
     assert run_cli("train", "views", f"--data={turned}", *flags, f"--out={tmp_path}") == 0
     stored = checkpoint_of(tmp_path)
     assert (stored["generator/optimizer/0"], stored["discriminator/optimizer/0"]) == (2, 1)

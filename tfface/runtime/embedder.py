@@ -143,9 +143,10 @@ class Embedder(Model):
     def judge(self, first: Image, second: Image, far: float | None = None) -> Verdict:
         """`far` is the share of pairs of different people that may match: 0.001, or what the model was measured for."""
         threshold, rate = self.info.threshold, self.info.far
+        check_rate("far", wanted := DEFAULT_FAR if far is None else far)
         embeddings, qualities = self.assess([first, second])
         if far is not None or self._is_calibrated or self.info.lean:
-            check_rate("far", rate := DEFAULT_FAR if far is None else far)
+            rate = wanted
             threshold = self.thresholds.beside(*normalise(embeddings)).at(rate) if self.thresholds else None
         cosine, (one, other) = float(cosines(*embeddings)), qualities.tolist()
         if threshold is None:

@@ -111,7 +111,7 @@ class Thresholds:
             return cls(info.model_id, pretrained.thresholds)
         if info.thresholds:
             measured, portrait = (
-                {float(far): cosine for far, cosine in (stored or {}).items()}
+                cls.from_dict({"model_id": info.model_id, "threshold_at_far": stored}).measured if stored else {}
                 for stored in (info.thresholds, info.portrait_thresholds)
             )
             return cls(info.model_id, measured, portrait or None, info.lean)
