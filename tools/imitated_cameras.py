@@ -41,7 +41,7 @@ def infrared(face: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     side = int(rng.integers(64, 90))
     grey = _resized(face, side, Image.Resampling.BOX) @ [0.8, 0.2, 0]
     radius = np.hypot(*(np.indices((side, side)) / side - rng.normal(0.55, 0.04, (2, 1, 1))))
-    photons = rng.poisson(grey * np.exp(-((radius / 0.6) ** 2)) * rng.uniform(0.8, 1.3) / 0.6) * 0.6
+    photons = rng.poisson(grey * np.exp(-((radius / 0.6) ** 2)) * rng.uniform(0.8, 1.3) / 1.2) * 1.2
     filtered = Image.fromarray(_bytes(photons + 12)).filter(ImageFilter.SMOOTH).filter(ImageFilter.EDGE_ENHANCE)
     return _resized(np.asarray(filtered.convert("RGB")), SIDE, Image.Resampling.BICUBIC)
 
@@ -70,9 +70,9 @@ def analogue(face: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """
     planes = np.asarray(Image.fromarray(face).convert("YCbCr"), float)
     taps = np.arange(-12, 13)
-    ringing = np.sinc(taps / rng.uniform(3, 4.5)) * np.exp(-abs(taps) / 9)
+    ringing = np.sinc(taps / rng.uniform(4, 5.5)) * np.exp(-abs(taps) / 9)
     luma = ndimage.convolve1d(planes[..., 0], ringing / ringing.sum(), axis=1, mode="nearest")
-    luma += ndimage.gaussian_filter1d(rng.normal(0, 16, luma.shape), 1.5, axis=1)
+    luma += ndimage.gaussian_filter1d(rng.normal(0, 22, luma.shape), 1.5, axis=1)
     chroma = ndimage.shift(ndimage.uniform_filter1d(planes[..., 1:], 17, axis=1), (0, 4, 0), order=0, mode="nearest")
     lines = np.dstack([0.8 * luma + 15, 128 + 0.7 * (chroma - 128)])[::2]
     wobbling = [np.roll(line, round(rng.normal(0, 0.8)), axis=0) for line in lines]
