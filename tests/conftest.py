@@ -102,7 +102,7 @@ def commands(drawn, turned, trained):
     embedder.append("--augment_from=0.3")
     return {
         "views": ["train", "views", f"--data={turned}", "--reports=1", "--batch_size=8", "--cnc_size=14"],
-        "augmenter": ["train", "augmenter", *data, "--crop=24"],
+        "augmenter": ["train", "augmenter", *data, "--crop=24", "--nofit_camera"],
         "embedder": ["train", "embedder", *data, *embedder, f"--augmenter={trained / 'augmenter'}"],
     }
 
@@ -114,7 +114,7 @@ def pipeline_flags(drawn):
         f"--unlabeled={drawn / 'unlabeled'}",
         *["--steps=60", "--batch_size=16", "--holdout=0.3", "--far=0.05", "--reports=2"],
         "--learning_rate=0.005",
-        *["--augmenter_steps=30", "--augmenter_crop=32"],
+        *["--augmenter_steps=30", "--augmenter_crop=32", "--noaugmenter_fit_camera"],
     ]
 
 

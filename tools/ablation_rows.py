@@ -30,7 +30,7 @@ class Row:
 
 
 def _variant(name: str, **options: Any) -> Row:
-    return Row(_PAPER, augmenter=Augmenter(f"augmenter_{name}", {"fit_styles": False, **options}))
+    return Row(_PAPER, augmenter=Augmenter(f"augmenter_{name}", {"fit_styles": False, "fit_camera": False, **options}))
 
 
 _BASELINE = Row(_PAPER, None, None)

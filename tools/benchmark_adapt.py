@@ -18,8 +18,8 @@ from imitated_cameras import CAMERAS
 import tfface
 from tfface.core.images import read_face, write_image
 from tfface.core.vectors import nearest, normalise
-from tfface.data.camera.fit import Camera
 from tfface.evaluation.verification import threshold_at_far
+from tfface.runtime.camera import Camera
 from tfface.runtime.survey import sample
 
 ROWS = ("yaleb", "yaleb_no_clean", *CAMERAS, "wider")
@@ -103,7 +103,7 @@ def true_camera(row: str) -> contextlib.AbstractContextManager:
         def means(self):
             return {}
 
-    return mock.patch("tfface.workflows.adapt_job.fit_camera", return_value=Known(*np.zeros((3, 1))))
+    return mock.patch("tfface.workflows.adapt_job.fit_camera", return_value=Known(np.zeros(1)))
 
 
 def measure(row: str, lessons: str, seed: int, data: Path, out: Path) -> dict[str, object]:

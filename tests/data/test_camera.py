@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from support import faces
 from tfface.data.camera import fit
-from tfface.data.camera.imaging import SIGNED, Amounts, film
 from tfface.data.camera.traces import traces
+from tfface.runtime.imaging import SIGNED, Amounts, film
 
 FACE = faces(1)[0]
 

@@ -14,8 +14,10 @@ from tfface.core.errors import InputError
 from tfface.core.files import check_version
 from tfface.core.options import FACE_SIZE
 
-FORMAT_VERSION = 3
-_VERSION_3_FIELDS = ("space", "thresholds", "portrait_thresholds", "lean", "usual_length", "quality_floor")
+FORMAT_VERSION = 4
+# The version that brought each later field.
+_SINCE = dict.fromkeys(("space", "thresholds", "portrait_thresholds", "lean", "usual_length", "quality_floor"), 3)
+_SINCE["camera"] = 4
 # Version 1 has the same fields, but its readers take any other convention for the second of these.
 _VERSION_1_CONVENTIONS = ("rgb", "insightface")
 #: The false-accept rate for comparing two faces.
@@ -53,6 +55,8 @@ class ModelInfo:
     precision: str = "fp32"
     #: "rgb" is NHWC from 0 to 255. Any other is NCHW, and is written as --input takes it.
     convention: str = "rgb"
+    #: An augmenter's, which films the network's output: see `runtime/camera.py`.
+    camera: str | None = None
     #: The rest is an adapted embedder's. `space` is the `model_id` of the first model in its embedding space.
     space: str | None = None
     #: For each false-accept rate, as text.
@@ -89,13 +93,12 @@ class ModelInfo:
     @property
     def format_version(self) -> int:
         """The oldest that holds it, so that devices with an earlier tfface still open what they can run."""
-        if any(getattr(self, name) is not None for name in _VERSION_3_FIELDS):
-            return 3
-        return 1 if self.convention in _VERSION_1_CONVENTIONS else 2
+        later = [since for name, since in _SINCE.items() if getattr(self, name) is not None]
+        return max(later, default=1 if self.convention in _VERSION_1_CONVENTIONS else 2)
 
     def to_json(self) -> str:
-        unknown = _VERSION_3_FIELDS if self.format_version < 3 else ()
-        fields = {name: value for name, value in dataclasses.asdict(self).items() if name not in unknown}
+        fields = dataclasses.asdict(self)
+        fields = {name: fields[name] for name in fields if _SINCE.get(name, 1) <= self.format_version}
         return json.dumps({**fields, "format_version": self.format_version})
 
     @classmethod

@@ -110,7 +110,11 @@ class AugmenterOptions(Options):
     reconstruction_weight: float = option(10.0, "Weight of the reconstruction loss (equation 8).")
     style_weight: float = option(1.0, "Weight of the style adversarial loss (equation 10).")
     fit_styles: bool = option(
-        False, "With equation 8 on, lastly fit colour and blur to the unlabeled faces (not in the paper)."
+        False,
+        "With equation 8 on, lastly fit colour, and blur if no camera does, to the unlabeled faces (not in the paper).",
+    )
+    fit_camera: bool = option(
+        False, "Lastly fit a camera's blur, noise and compression, to follow the network (not in the paper)."
     )
     multi_mode: bool = option(True, "Use a style code. Without one, equations 8 to 10 are off.")
     downsample: bool = option(False, "Use MUNIT's encoder-decoder generator, as in Table 7 (e).")

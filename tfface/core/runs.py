@@ -17,8 +17,11 @@ from tfface.core.options import BACKBONES, IMPORTED, Options
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-# What an embedder's run did before it had these settings. A new option adds its old value here.
-_UNSTORED = {"augment_from": 0.0, "reuse": 1, "handwritten": False, "class_share": 0.0, "init": None}
+# What runs of each kind did before they had these settings. A new option adds its old value here.
+_UNSTORED: dict[str, dict[str, Any]] = {
+    "embedder": {"augment_from": 0.0, "reuse": 1, "handwritten": False, "class_share": 0.0, "init": None},
+    "augmenter": {"fit_camera": False},
+}
 
 
 def _as_flag(name: str, value: object) -> str:
@@ -66,7 +69,7 @@ class StoredRun:
     @classmethod
     def migrate(cls, stored: dict[str, Any]) -> "StoredRun":
         settings, folders = {**stored["settings"]}, [Path(folder) for folder in stored["folders"]]
-        settings = _UNSTORED | settings if "validation" in settings else settings
+        settings = _UNSTORED.get(settings.get("kind", ""), {}) | settings
         if stored["format_version"] == 1:
             # Its fingerprint of the validation pairs depends on their order, and they never touch the weights.
             return cls(settings, folders, None, 1, ("validation",))

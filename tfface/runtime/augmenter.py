@@ -7,6 +7,7 @@ import numpy as np
 from tfface.core.errors import InputError
 from tfface.core.images import to_uint8
 from tfface.core.options import STYLE_SIZE
+from tfface.runtime.camera import Camera
 from tfface.runtime.model import Images, Model, Result, Run, collect, each_image, normal_draws
 
 
@@ -29,8 +30,12 @@ class Augmenter(Model):
                 )
             style_at = np.broadcast_to(styles, (len(images), STYLE_SIZE)).__getitem__
 
+        camera = Camera.from_text(self.info.camera, "the augmenter") if self.info.camera else None
+
         def compute(run: Run, pixels: np.ndarray, places: Sequence[int]) -> np.ndarray:
-            return to_uint8(run([pixels, np.array([style_at(place) for place in places], np.float32)]))
+            codes = np.array([style_at(place) for place in places], np.float32)
+            generated = run([pixels, codes])
+            return camera.after(generated, codes) if camera else to_uint8(generated)
 
         return self._map(images, compute)
 

@@ -15,12 +15,15 @@ from tfface.core.images import as_face, read_face
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import FACE_SIZE, IMPORTED
 from tfface.core.progress import progress_bar
+from tfface.core.runs import Run
 from tfface.core.vectors import normalise
+from tfface.data.batches.selection import Augment, with_camera
 from tfface.data.protocols.pairs import Pairs
 from tfface.data.sources.faces import FaceSet
 from tfface.evaluation.verification import measure_threshold, verify
 from tfface.methods.embedder import EmbedderMethod
 from tfface.models.storage import load_model, plain_copy, save_model
+from tfface.runtime.camera import Camera
 from tfface.training.devices import Devices, Report, Table, Training
 from tfface.training.jobs import EmbedderJob
 
@@ -79,11 +82,17 @@ def _with_threshold(info: ModelInfo, embeddings: np.ndarray, pairs: Pairs, far: 
     return dataclasses.replace(info, threshold=threshold, far=far)
 
 
+def _frozen(augmenter: Run, devices: Devices) -> Augment:
+    stored = augmenter.info().camera
+    camera = Camera.from_text(stored, augmenter.path) if stored else None
+    return with_camera(devices.forward(load_model(augmenter.model)), camera)
+
+
 def build_embedder(job: EmbedderJob, devices: Devices) -> Training:
     options, pairs = job.options, job.validation
-    # Inside the step, the augmenter would have to run on every batch.
-    cached = job.augmenter and (options.reuse > 1 or options.augment_from > 0)
-    augment = devices.forward(load_model(job.augmenter.model)) if job.augmenter and cached else None
+    # Inside the step, the augmenter would have to run on every batch, and its camera cannot run at all.
+    cached = job.augmenter and (options.reuse > 1 or options.augment_from > 0 or job.augmenter.info().camera)
+    augment = _frozen(job.augmenter, devices) if job.augmenter and cached else None
     batches = job.batches(devices.replicas, devices.tuning.on_gpu, augment)
     with devices.scope():
         augmenter = load_model(job.augmenter.model) if job.augmenter and not cached else None

@@ -14,12 +14,12 @@ from tfface.models import Generator
 _BATCH = 25
 
 
-def fit_styles(generator: Generator, encoder: keras.Model, clean: np.ndarray, target: np.ndarray) -> Generator:
-    """Returns a copy on which N(0, I) gives the `target` faces' spread of codes, and of blur."""
+def fit_styles(generator: Generator, encoder: keras.Model, clean: np.ndarray | None, target: np.ndarray) -> Generator:
+    """Returns a copy on which N(0, I) gives the `target` faces' spread of codes, and with `clean` ones of blur."""
     codes = np.concatenate([encoder(batch) for batch in np.split(target, range(_BATCH, len(target), _BATCH))]).astype(
         np.float32
     )
-    fitted = Generator(generator.multi_mode, generator.downsample, blurs=True)
+    fitted = Generator(generator.multi_mode, generator.downsample, blurs=clean is not None)
     fitted([target[:1], codes[:1]])
     for source, copy in zip(generator.trainable_weights, fitted.trainable_weights, strict=True):
         copy.assign(source.numpy())
@@ -31,5 +31,6 @@ def fit_styles(generator: Generator, encoder: keras.Model, clean: np.ndarray, ta
     first.bias.assign(first.bias.numpy() + codes.mean(axis=0) @ first.kernel.numpy())
     first.kernel.assign(spread @ first.kernel.numpy())
 
-    fitted.blur.sigmas.assign(matching_sigmas(clean, target, KNOTS.tolist())[:, None])
+    if clean is not None:
+        fitted.blur.sigmas.assign(matching_sigmas(clean, target, KNOTS.tolist())[:, None])
     return fitted

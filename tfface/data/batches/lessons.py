@@ -9,8 +9,8 @@ from tfface.core.options import AdaptOptions
 from tfface.core.vectors import normalise
 from tfface.data.batches import transforms
 from tfface.data.batches.base import AUGMENTED, LABELED, NOISE, UNLABELED, Batch, Shuffle, each_part
-from tfface.data.camera.fit import Camera
 from tfface.data.sources.footage import Footage
+from tfface.runtime.camera import Camera
 
 # Two faces are too often a wrong link, and their mean is little better than either.
 FEWEST_IN_A_CLUSTER = 3

@@ -11,6 +11,7 @@ from tfface.core.images import to_uint8
 from tfface.core.options import STYLE_SIZE, EmbedderOptions
 from tfface.data.batches.base import AUGMENTED, LABELED, STYLES, Shuffle, each_part
 from tfface.data.sources.faces import FaceSet
+from tfface.runtime.camera import Camera
 
 #: The frozen augmenter: float32 pixels and styles to pixels.
 type Augment = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -18,6 +19,10 @@ type Faces = list[tuple[np.ndarray, int]]
 
 # Steps between two uses of an augmented face: long enough for momentum to forget it.
 _REUSE_GAP = 16
+
+
+def with_camera(network: Augment, camera: Camera | None) -> Augment:
+    return (lambda faces, styles: camera.after(np.asarray(network(faces, styles)), styles)) if camera else network
 
 
 class Counts:

@@ -1,1 +1,1 @@
-"""A camera's faults: imitated on clean faces, in amounts that are learned from its footage."""
+"""Learns the amounts of a camera's faults from its footage."""

@@ -1,15 +1,13 @@
 """Learns a camera from its footage and any clean faces."""
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
-from tfface.core.images import to_uint8
 from tfface.core.progress import counted
 from tfface.core.threads import default_threads, in_threads
-from tfface.data.camera.imaging import SIGNED, Amounts, film
 from tfface.data.camera.traces import traces
+from tfface.runtime.camera import LOWEST, Camera
 
 SHOTS = 800
 _ROUNDS = 14
@@ -19,28 +17,11 @@ _LONGEST_MOVE = 0.3
 # Each round takes this off every amount, so that a fault of which the footage shows no trace dies out.
 _THRIFT = 0.008
 _DITHER = 0.05
-_LOWEST = np.array([-1.0 if name in SIGNED else 0.0 for name in Amounts._fields])
-
-
-@dataclass(frozen=True)
-class Camera:
-    #: A row of `Amounts` for each of many shots, which vary as the footage does.
-    shots: np.ndarray
-    #: What is the same in every crop, such as a vignette or a border: a gain and an offset for each pixel.
-    gain: np.ndarray
-    offset: np.ndarray
-
-    def __call__(self, face: np.ndarray, rng: np.random.Generator, shot: int | None = None) -> np.ndarray:
-        amounts = self.shots[rng.integers(len(self.shots)) if shot is None else shot]
-        return to_uint8(film(face, Amounts(*amounts.tolist()), rng) * self.gain + self.offset)
-
-    def means(self) -> dict[str, float]:
-        return dict(zip(Amounts._fields, self.shots.mean(0).round(3).tolist(), strict=True))
 
 
 def _first_shots(rng: np.random.Generator, count: int) -> np.ndarray:
     """Each has a few faults, as a real camera does."""
-    amounts = rng.uniform(_LOWEST, 1, (count, len(_LOWEST)))
+    amounts = rng.uniform(LOWEST, 1, (count, len(LOWEST)))
     return amounts * np.where(rng.random(amounts.shape) < 0.3, 0.7, 0.1)
 
 
@@ -71,17 +52,18 @@ def _shoot(camera: Camera, clean: np.ndarray, seeds: list[int], shot: int) -> tu
     return face, traces(face)
 
 
-def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int) -> Camera:
+def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int, fixed_pattern: bool = True) -> Camera:
     """Both are (n, 112, 112, 3) uint8. They need share no person."""
     rng = np.random.default_rng(seed)
     real = np.array([traces(face) for face in footage[:SHOTS]])[np.arange(SHOTS) % min(len(footage), SHOTS)]
-    camera = Camera(_first_shots(rng, SHOTS), np.ones(1, np.float32), np.zeros(1, np.float32))
+    camera = Camera(_first_shots(rng, SHOTS))
     for number in counted(range(_ROUNDS), "fitting the camera", "round"):
         shoot = functools.partial(_shoot, camera, clean, [seed, number])
         faces, filmed = map(np.array, zip(*in_threads(shoot, range(SHOTS), default_threads()), strict=True))
         moves = (_STEP * _moves(camera.shots, filmed, real)).clip(-_LONGEST_MOVE, _LONGEST_MOVE)
         # A fault that no shot has leaves nothing to read, and could never return.
         shots = camera.shots + moves + rng.normal(0, _DITHER * max(1 - number / (_ROUNDS - 3), 0), moves.shape)
-        pattern = _fixed_pattern(faces, footage) if number == _ROUNDS - 4 else (camera.gain, camera.offset)
-        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(_LOWEST, 1), *pattern)
+        is_due = fixed_pattern and number == _ROUNDS - 4
+        pattern = _fixed_pattern(faces, footage) if is_due else (camera.gain, camera.offset)
+        camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(LOWEST, 1), *pattern)
     return camera

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfface.core.vectors import normalise
-from tfface.data.camera.fit import Camera
-from tfface.data.camera.imaging import Amounts, film
 from tfface.data.sources.footage import Footage
 from tfface.evaluation.gate import told_apart
+from tfface.runtime.camera import Camera
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.imaging import Amounts, film
 
 _FILMED_PAIRS = 150
 _JUDGED_FACES, _KNOWN_FACES = 600, 300
