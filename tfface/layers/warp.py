@@ -6,13 +6,15 @@ from keras import ops
 from tfface.layers.base import Tensor
 
 
-def warp(pixels: Tensor, matrices: Tensor) -> Tensor:
+def warp(pixels: Tensor, matrices: Tensor, side: int | None = None) -> Tensor:
     """Bilinear, with the border repeated. `matrices`, (batch, 2, 3), take an output's (x, y, 1) to its source.
 
+    The output is square if it has a `side`, and otherwise like the input.
     Keras's `affine_transform` is one TensorFlow kernel that XLA cannot compile.
     """
     count, height, width, channels = pixels.shape
-    rows, columns = (axis.reshape(1, -1, 1) for axis in np.indices((height, width), np.float32))
+    shape = (side, side) if side else (height, width)
+    rows, columns = (axis.reshape(1, -1, 1) for axis in np.indices(shape, np.float32))
     flat, firsts = ops.reshape(pixels, (-1, channels)), np.arange(count, dtype=np.int32)[:, None] * (height * width)
 
     def neighbours(axis: int, size: int) -> tuple[Tensor, Tensor]:
@@ -29,4 +31,4 @@ def warp(pixels: Tensor, matrices: Tensor) -> Tensor:
         return ops.take(flat, indices, axis=0) * (1 - across) + ops.take(flat, indices + 1, axis=0) * across
 
     corner = top * width + left + firsts
-    return ops.reshape(row(corner) * (1 - downward) + row(corner + width) * downward, pixels.shape)
+    return ops.reshape(row(corner) * (1 - downward) + row(corner + width) * downward, (count, *shape, channels))

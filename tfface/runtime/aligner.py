@@ -1,11 +1,10 @@
 """Turns photos into aligned faces."""
 
 import contextlib
-import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,7 +28,7 @@ _GLANCE_AREA = 384 * 384
 _FULL_AREA = 1920 * 1088
 _CLEAR_SCORE, _CLEAR_WIDTH = 0.8, 24
 # Landmarks found on a narrower face are coarse, and a second look at one that is narrower in the photo gains nothing.
-_DETAILED_WIDTH = 40
+DETAILED_WIDTH = 40
 
 
 class NoFaceError(InputError):
@@ -89,14 +88,14 @@ class _Photo:
             self.pixels, self.divisor = read_reduced(self._image, area, self._reserve)
 
 
-def _prominence(face: Detection, size: np.ndarray) -> float:
+def prominence(box: Any, score: Any, size: Any) -> Any:
     """A photo's subject is large, clear and near the middle. At a third's crossing, a face counts 0.4 as much."""
-    offset = math.hypot(*face.centre / size - 0.5)
-    return face.box[2] * face.box[3] * face.score / (1 + (5 * offset) ** 2)
+    offset = (box[..., :2] + box[..., 2:] / 2) / size - 0.5
+    return box[..., 2] * box[..., 3] * score / (1 + 25 * (offset[..., 0] ** 2 + offset[..., 1] ** 2))
 
 
 def _ranked(faces: Iterable[Detection], size: np.ndarray) -> list[Detection]:
-    return sorted(faces, key=lambda face: (face.score < CONFIDENT, -_prominence(face, size)))
+    return sorted(faces, key=lambda face: (face.score < CONFIDENT, -prominence(face.box, face.score, size)))
 
 
 class Aligner:
@@ -161,8 +160,8 @@ class Aligner:
 
     def _crop(self, photo: _Photo, face: Detection, scale: float) -> Face:
         landmarks = rescale(face.landmarks, 1 / photo.divisor)
-        coarse, tight = face.width * scale < _DETAILED_WIDTH, face.width > photo.size.min() / 2
-        if face.width >= _DETAILED_WIDTH and (coarse or tight or face.tilt > UPRIGHT_DEGREES):
+        coarse, tight = face.width * scale < DETAILED_WIDTH, face.width > photo.size.min() / 2
+        if face.width >= DETAILED_WIDTH and (coarse or tight or face.tilt > UPRIGHT_DEGREES):
             landmarks = self.detector.look_again(photo.pixels, face.scaled(1 / photo.divisor)).landmarks
         pixels = cut(photo.pixels, landmarks, TEMPLATE, FACE_SIZE, extend=True)
         return Face(pixels, face.box, rescale(landmarks, photo.divisor), face.score)

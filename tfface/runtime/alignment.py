@@ -13,7 +13,7 @@ TEMPLATE = np.array(
     [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
 )
 # Bilinear sampling skips detail, which shows as aliasing, once a crop's pixel spans more of the photo's than this.
-_WIDEST_STEP = 1.25
+WIDEST_STEP = 1.25
 
 
 def similarity(landmarks: np.ndarray, template: np.ndarray = TEMPLATE) -> np.ndarray:
@@ -53,7 +53,7 @@ def cut(pixels: np.ndarray, landmarks: np.ndarray, target: np.ndarray, side: int
     With `extend`, the photo's edge goes on where it ends. To a model, faces with the same black border look alike.
     """
     matrix = similarity(landmarks, target)
-    scale = scale_of(matrix) * _WIDEST_STEP
+    scale = scale_of(matrix) * WIDEST_STEP
     if scale < 1:
         reach = (-2, side + 1)
         corners = move(np.array([(x, y) for x in reach for y in reach]), cv2.invertAffineTransform(matrix))

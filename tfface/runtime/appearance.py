@@ -1,16 +1,24 @@
 """What an aligned crop's pixels alone say of whether it shows a whole, clear face."""
 
 import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 
 from tfface.core.options import FACE_SIZE
 
+#: NumPy's, or a tensor of an app bundle's graph. `xp` is the library that goes with it: NumPy, or `keras.ops`.
+type Array = Any
+type Blur = Callable[[Array, float], Array]
+
 # Crops are measured at half their size.
 _SIDE = FACE_SIZE // 2
 _ROWS, _COLUMNS = np.mgrid[:_SIDE, :_SIDE] * 2 + 0.5
-_OVAL = ((_COLUMNS - 56) / 36) ** 2 + ((_ROWS - 68) / 38) ** 2 < 1
+_OVAL = np.flatnonzero(((_COLUMNS - 56) / 36) ** 2 + ((_ROWS - 68) / 38) ** 2 < 1).astype(np.int32)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _EYES_AND_MOUTH = (np.s_[23:29, 14:24], np.s_[23:29, 32:42], np.s_[42:50, 20:36])
 # The x, y, width, height and brightness of the eyes, the nose's ridge, the nostrils and the mouth.
 _SHADING = [
@@ -22,13 +30,25 @@ _SHADING = [
 ]
 
 
-def _band(grey: np.ndarray, fine: float, coarse: float) -> np.ndarray:
-    return cv2.GaussianBlur(grey, (0, 0), fine) - cv2.GaussianBlur(grey, (0, 0), coarse)
+def gaussian(pixels: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(pixels, (0, 0), sigma)
 
 
-def _layout_of(grey: np.ndarray) -> np.ndarray:
-    shading = _band(grey, 1, 5)[_OVAL]
-    return (shading - shading.mean()) / (shading.std() + 1e-3)
+def piecewise(x: Array, marks: Sequence[float], values: Sequence[float], xp: Any = np) -> Array:
+    """`np.interp`, which a graph lacks."""
+    if xp is np:
+        return np.interp(x, marks, values)
+    steps = itertools.pairwise(zip(marks, values, strict=True))
+    return values[0] + sum(xp.clip((x - a) / (b - a), 0, 1) * (high - low) for (a, low), (b, high) in steps)
+
+
+def _in_oval(grey: Array, xp: Any) -> Array:
+    return xp.take(xp.reshape(grey, (-1,)), _OVAL)
+
+
+def _layout_of(grey: Array, xp: Any = np, blur: Blur = gaussian) -> Array:
+    shading = _in_oval(blur(grey, 1) - blur(grey, 5), xp)
+    return (shading - xp.mean(shading)) / (xp.std(shading) + 1e-3)
 
 
 @functools.cache
@@ -36,24 +56,24 @@ def _usual_layout() -> np.ndarray:
     blobs = (
         level * np.exp(-(((_COLUMNS - x) / a) ** 2 + ((_ROWS - y) / b) ** 2) / 2) for x, y, a, b, level in _SHADING
     )
-    return _layout_of(100 * np.sum(list(blobs), axis=0))
+    return _layout_of(100 * np.sum(list(blobs), axis=0)).astype(np.float32)
 
 
-def rate_appearance(crop: np.ndarray) -> float:
-    """Takes float32 RGB. Each cue gives 0.5 where real faces end, 0.9 where most begin, and 1 for a good one."""
-    full = cv2.resize(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), (FACE_SIZE, FACE_SIZE))
-    inner, grey = full[36:104, 26:86], cv2.resize(full, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    grain = (inner - cv2.GaussianBlur(inner, (0, 0), 1)).std() / (inner.std() + 1e-3)
-    steps = [abs(np.diff(inner, axis=axis)).mean(1 - axis) for axis in (0, 1)]
-    detail = _band(grey, 0.6, 1.2)
-    contrast, amount = grey[_OVAL].std() + 1e-3, detail[_OVAL].std() + 1e-3
+def rate_appearance(crop: Array, xp: Any = np, blur: Blur = gaussian) -> Array:
+    """Takes float32 RGB of 112x112. A cue gives 0.5 where real faces end, 0.9 where most begin, and 1 for a good one."""
+    full = xp.reshape(xp.matmul(xp.reshape(crop, (-1, 3)), _LUMA[:, None]), (FACE_SIZE, FACE_SIZE))
+    inner, grey = full[36:104, 26:86], (full[::2, ::2] + full[::2, 1::2] + full[1::2, ::2] + full[1::2, 1::2]) / 4
+    grain = xp.std(inner - blur(inner, 1)) / (xp.std(inner) + 1e-3)
+    steps = [xp.mean(abs(xp.diff(inner, axis=axis)), 1 - axis) for axis in (0, 1)]
+    detail = blur(grey, 0.6) - blur(grey, 1.2)
+    contrast, amount = (xp.std(_in_oval(some, xp)) + 1e-3 for some in (grey, detail))
     cues = [
         # Shaded like a face: not a thing, nor a face that is turned or out of place.
-        (np.mean(_layout_of(grey) * _usual_layout()), (-0.4, -0.1, 0.3, 0.5)),
+        (xp.mean(_layout_of(grey, xp, blur) * _usual_layout()), (-0.4, -0.1, 0.3, 0.5)),
         # Neither the eyes nor the mouth is covered.
-        (min(detail[part].std() for part in _EYES_AND_MOUTH) / amount, (0, 0.3, 0.6, 1)),
+        (xp.min(xp.stack([xp.std(detail[part]) for part in _EYES_AND_MOUTH])) / amount, (0, 0.3, 0.6, 1)),
         # Textured all over, unlike a drawing or a burnt-out face.
-        (np.median(abs(detail[_OVAL])) / amount, (0, 0.28, 0.42, 0.5)),
+        (xp.median(abs(_in_oval(detail, xp))) / amount, (0, 0.28, 0.42, 0.5)),
         # Neither dark nor stark, and neither blurred nor noise.
         (contrast, (0, 7, 13, 30)),
         (-contrast, (-128, -90, -65, -55)),
@@ -61,6 +81,6 @@ def rate_appearance(crop: np.ndarray) -> float:
         (-amount / contrast, (-0.45, -0.32, -0.28, -0.26)),
         (-grain, (-0.6, -0.38, -0.28, -0.22)),
         # Not in blocks.
-        (max(np.median(step) / (step.mean() + 1e-3) for step in steps), (0, 0.55, 0.8, 0.9)),
+        (xp.maximum(*(xp.median(step) / (xp.mean(step) + 1e-3) for step in steps)), (0, 0.55, 0.8, 0.9)),
     ]
-    return min(float(np.interp(value, marks, (0, 0.5, 0.9, 1))) for value, marks in cues)
+    return xp.min(xp.stack([piecewise(value, marks, (0, 0.5, 0.9, 1), xp) for value, marks in cues]))

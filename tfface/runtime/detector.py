@@ -19,14 +19,14 @@ from tfface.runtime.yunet import YuNet
 #: Below this score, a detection is often a hand, a hat or the back of a head.
 CONFIDENT = 0.6
 # YuNet's landmarks are at their best on faces up to this wide. Wider ones are sought in a smaller copy.
-_WIDEST = 192
-_LEVEL_STEP = 4
-_NARROWEST = 12
+WIDEST = 192
+LEVEL_STEP = 4
+NARROWEST = 12
 _SHORTEST_SIDE = 96
 # A second look sees the face upright, at a size that suits YuNet, with some of its surroundings.
-_LOOK_SIDE = 128
-_LOOK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.9 + _LOOK_SIDE / 2
-_MOST_LOOKS = 5
+LOOK_SIDE = 128
+LOOK_TEMPLATE = (TEMPLATE - (FACE_SIZE / 2, 64)) * 0.9 + LOOK_SIDE / 2
+MOST_LOOKS = 5
 UPRIGHT_DEGREES = 3
 # A look around a box, to tell which way up its face is.
 _AROUND_SIDE, _AROUND_BOX = 96, 60
@@ -98,7 +98,7 @@ class Detector:
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         weights = published_detector() if path is None else read_detector(Path(path))
-        self.digest = hashlib.sha256(weights).hexdigest()
+        self.weights, self.digest = weights, hashlib.sha256(weights).hexdigest()
         try:
             self._network = YuNet(weights)
             self.detect(np.zeros((_SHORTEST_SIDE, _SHORTEST_SIDE, 3), np.uint8), CONFIDENT)
@@ -116,21 +116,21 @@ class Detector:
     def find(self, pixels: np.ndarray, area: int, min_score: float, turns: int = 0) -> tuple[list[Detection], float]:
         """Searches a copy of at most about `area` pixels. Returns the faces, placed in `pixels`, and its scale."""
         scale = _scale_for(pixels, area)
-        if min(pixels.shape[:2]) * scale < _NARROWEST:
+        if min(pixels.shape[:2]) * scale < NARROWEST:
             return [], scale
         level, level_scale = _resized(pixels, scale), scale
-        faces = [face.scaled(1 / scale) for face in self.detect(level, min_score, turns) if face.width >= _NARROWEST]
-        while min(level.shape[:2]) > 1.5 * _WIDEST:
-            level, level_scale = _resized(level, 1 / _LEVEL_STEP), level_scale / _LEVEL_STEP
+        faces = [face.scaled(1 / scale) for face in self.detect(level, min_score, turns) if face.width >= NARROWEST]
+        while min(level.shape[:2]) > 1.5 * WIDEST:
+            level, level_scale = _resized(level, 1 / LEVEL_STEP), level_scale / LEVEL_STEP
             found = self.detect(level, max(min_score, CONFIDENT), turns)
-            large = [face.scaled(1 / level_scale) for face in found if face.width * _LEVEL_STEP > _WIDEST]
+            large = [face.scaled(1 / level_scale) for face in found if face.width * LEVEL_STEP > WIDEST]
             faces = large + [face for face in faces if not any(other.hides(face) for other in large)]
         return faces, scale
 
     def glance(self, pixels: np.ndarray, area: int, min_score: float, turns: Sequence[int]) -> list[Detection]:
         """What a single copy of about `area` pixels shows, at any of the turns."""
         scale = _scale_for(pixels, area)
-        if min(pixels.shape[:2]) * scale < _NARROWEST:
+        if min(pixels.shape[:2]) * scale < NARROWEST:
             return []
         level = _resized(pixels, scale)
         return [face.scaled(1 / scale) for turn in turns for face in self.detect(level, min_score, turn)]
@@ -164,12 +164,12 @@ class Detector:
 
     def look_again(self, pixels: np.ndarray, face: Detection) -> Detection:
         """The face with better landmarks. YuNet sees only part of a tilt, so this undoes it in a few steps."""
-        for _ in range(_MOST_LOOKS):
-            found = self.detect(cut(pixels, face.landmarks, _LOOK_TEMPLATE, _LOOK_SIDE), CONFIDENT)
-            same = next((seen for seen in found if math.hypot(*seen.centre - _LOOK_SIDE / 2) < _LOOK_SIDE / 6), None)
+        for _ in range(MOST_LOOKS):
+            found = self.detect(cut(pixels, face.landmarks, LOOK_TEMPLATE, LOOK_SIDE), CONFIDENT)
+            same = next((seen for seen in found if math.hypot(*seen.centre - LOOK_SIDE / 2) < LOOK_SIDE / 6), None)
             if same is None:
                 break
-            back = cv2.invertAffineTransform(similarity(face.landmarks, _LOOK_TEMPLATE))
+            back = cv2.invertAffineTransform(similarity(face.landmarks, LOOK_TEMPLATE))
             face = face._replace(landmarks=move(same.landmarks, back))
             if same.tilt <= UPRIGHT_DEGREES:
                 break

@@ -5,6 +5,7 @@ the two alike has seen the conditions and not the person, and will match any str
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tfface.core.drawn_faces import draw_face
 from tfface.core.options import FACE_SIZE
 from tfface.core.vectors import cosines, lengths, normalise
-from tfface.runtime.appearance import rate_appearance
+from tfface.runtime.appearance import Array, Blur, gaussian, piecewise, rate_appearance
 
 #: A good portrait has a quality of about 1. Below this, a face gets no verdict.
 FLOOR = 0.5
@@ -32,13 +33,8 @@ _DRAWN_PEOPLE, _DRAWN_APART, _DRAWN_CONTRAST = 8, 0.12, 10
 type Embed = Callable[[np.ndarray], np.ndarray]
 
 
-def decoys_of(pixels: np.ndarray) -> np.ndarray:
-    sigma = _DETAIL * pixels.shape[1] / FACE_SIZE
-    return np.array([2 * cv2.GaussianBlur(face, (0, 0), sigma) - face for face in pixels]).clip(0, 255)
-
-
-def _decoy_distances(pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -> np.ndarray:
-    return 1 - cosines(embeddings, embed(decoys_of(pixels)))
+def decoy_of(face: Array, xp: Any = np, blur: Blur = gaussian) -> Array:
+    return xp.clip(2 * blur(face, _DETAIL * face.shape[0] / FACE_SIZE) - face, 0, 255)
 
 
 class QualityMeter:
@@ -49,9 +45,9 @@ class QualityMeter:
 
     def __init__(self, usual_length: float | None, floor: float = FLOOR) -> None:
         self._usual_length, self._floor = usual_length, floor
-        self._knows_drawings: bool | None = None
+        self._knows_drawings: bool | None = False if usual_length else None
 
-    def _is_for_drawings(self, side: int, embed: Embed) -> bool:
+    def is_for_drawings(self, side: int, embed: Embed) -> bool:
         """The demo's model tells cartoons apart, which to a model of photos are all alike."""
         if self._knows_drawings is None:
             drawn = [cv2.resize(draw_face(person, 0), (side, side)) for person in range(_DRAWN_PEOPLE)]
@@ -59,32 +55,39 @@ class QualityMeter:
             self._knows_drawings = (vectors @ vectors.T)[np.triu_indices(_DRAWN_PEOPLE, 1)].mean() < _DRAWN_APART
         return self._knows_drawings
 
-    def _by_appearance(self, pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -> np.ndarray:
-        if self._is_for_drawings(pixels.shape[1], embed):
-            return np.minimum(pixels.std(axis=(1, 2)).mean(1) / _DRAWN_CONTRAST, 1)
-        quality = np.array([rate_appearance(face) for face in pixels])
-        if (usable := quality >= FLOOR).any():
-            quality[usable] *= np.interp(_decoy_distances(pixels[usable], embeddings[usable], embed), *_BY_DISTANCE)
-        return quality
+    def first_score(self, face: Array, length: Array, xp: Any = np, blur: Blur = gaussian) -> Array:
+        """From a face and its embedding's length. Ask `is_for_drawings` first."""
+        if self._usual_length:
+            return length / self._usual_length
+        if self._knows_drawings:
+            return xp.minimum(xp.mean(xp.std(face, (0, 1))) / _DRAWN_CONTRAST, 1)
+        return rate_appearance(face, xp, blur)
+
+    def needs_decoy(self, score: Array) -> Array:
+        return (score >= FLOOR) & (score < (0 if self._knows_drawings else _SURE if self._usual_length else 2))
+
+    def decoy_factor(self, distance: Array, xp: Any = np) -> Array:
+        if self._usual_length:
+            return xp.minimum(distance / _APART, 1) ** 2
+        return piecewise(distance, *_BY_DISTANCE, xp)
+
+    def rescaled(self, score: Array, xp: Any = np) -> Array:
+        return xp.where(score < GOOD, piecewise(score, (0, self._floor, GOOD), (0, FLOOR, GOOD), xp), score)
 
     def __call__(self, pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -> np.ndarray:
         """Takes float32 faces, their embeddings, and the function that gave those."""
-        scores = self._score(pixels, embeddings, embed)
-        return np.where(scores < GOOD, np.interp(scores, (0, self._floor, GOOD), (0, FLOOR, GOOD)), scores)
-
-    def _score(self, pixels: np.ndarray, embeddings: np.ndarray, embed: Embed) -> np.ndarray:
-        if not self._usual_length:
-            return np.nan_to_num(self._by_appearance(pixels, embeddings, embed)) * (lengths(embeddings) > 0)
-        quality = lengths(embeddings) / self._usual_length
-        if (doubtful := (quality >= FLOOR) & (quality < _SURE)).any():
-            distances = _decoy_distances(pixels[doubtful], embeddings[doubtful], embed)
-            quality[doubtful] *= np.minimum(distances / _APART, 1) ** 2
-        return quality
+        self.is_for_drawings(pixels.shape[1], embed)
+        crops = pixels if pixels.shape[1] == FACE_SIZE else [cv2.resize(face, (FACE_SIZE,) * 2) for face in pixels]
+        scores = np.array(list(map(self.first_score, crops, lengths(embeddings))))
+        if (doubtful := self.needs_decoy(scores)).any():
+            decoys = embed(np.array(list(map(decoy_of, pixels[doubtful]))))
+            scores[doubtful] *= self.decoy_factor(1 - cosines(embeddings[doubtful], decoys))
+        return self.rescaled(np.nan_to_num(scores) * (lengths(embeddings) > 0))
 
 
-def poorness(quality: np.ndarray | float) -> np.ndarray:
+def poorness(quality: Array, xp: Any = np) -> Array:
     """The product of two faces' is the part of their cosine that is no evidence."""
-    return np.sqrt(_SHARED * np.clip((GOOD - np.asarray(quality)) / (GOOD - FLOOR), 0, 1))
+    return xp.sqrt(_SHARED * xp.clip((GOOD - quality) / (GOOD - FLOOR), 0, 1))
 
 
 def discounted(cosine: np.ndarray | float, shared: np.ndarray) -> np.ndarray:

@@ -5,9 +5,9 @@ import numpy as np
 
 from tfface.core.forks import PerProcess
 
-_STRIDES = (8, 16, 32)
-_OUTPUTS = [f"{part}_{stride}" for stride in _STRIDES for part in ("cls", "obj", "bbox", "kps")]
-_OVERLAP = 0.3
+STRIDES = (8, 16, 32)
+_OUTPUTS = [f"{part}_{stride}" for stride in STRIDES for part in ("cls", "obj", "bbox", "kps")]
+OVERLAP = 0.3
 _MOST_FACES = 5000
 
 
@@ -40,7 +40,7 @@ class YuNet:
         session = self._session.get()
         outputs = session.run(_OUTPUTS, {session.get_inputs()[0].name: image})
         found = []
-        for level, stride in enumerate(_STRIDES):
+        for level, stride in enumerate(STRIDES):
             is_face, is_object, boxes, points = (output[0] for output in outputs[4 * level : 4 * level + 4])
             squares = (is_face * is_object)[:, 0]
             if len(cells := np.flatnonzero(squares >= min_score**2)):
@@ -52,5 +52,5 @@ class YuNet:
             return np.empty((0, 15))
         rows = np.concatenate(found)
         rows = rows[np.isfinite(rows).all(1)]
-        kept = cv2.dnn.NMSBoxes(np.trunc(rows[:, :4]).tolist(), rows[:, 14].tolist(), 0, _OVERLAP, top_k=_MOST_FACES)
+        kept = cv2.dnn.NMSBoxes(np.trunc(rows[:, :4]).tolist(), rows[:, 14].tolist(), 0, OVERLAP, top_k=_MOST_FACES)
         return rows[np.array(kept, np.intp)]

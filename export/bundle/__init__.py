@@ -1,0 +1,1 @@
+"""The bundle for apps: .tflite files that take whole camera frames."""

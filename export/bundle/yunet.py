@@ -1,0 +1,62 @@
+"""YuNet's ONNX file as TensorFlow operations, with its outputs decoded."""
+
+import numpy as np
+import onnx
+import tensorflow as tf
+from onnx import numpy_helper
+
+from tfface.export.checks import ExportError
+from tfface.layers.base import Tensor
+from tfface.runtime.yunet import STRIDES
+
+
+def _convolve(x: Tensor, kernel: np.ndarray, bias: np.ndarray, settings: dict[str, onnx.AttributeProto]) -> Tensor:
+    stride, border = settings["strides"].ints[0], settings["pads"].ints[0]
+    padding = "SAME" if stride == 1 else [(0, 0), (border, border), (border, border), (0, 0)]
+    if settings["group"].i > 1:
+        return tf.nn.depthwise_conv2d(x, kernel.transpose(2, 3, 0, 1), [1, stride, stride, 1], padding) + bias
+    # The network's colours are BGR.
+    kernel = kernel[:, ::-1] if kernel.shape[1] == 3 else kernel
+    return tf.nn.conv2d(x, kernel.transpose(2, 3, 1, 0), stride, padding) + bias
+
+
+def _outputs(graph: onnx.GraphProto, image: Tensor) -> dict[str, Tensor]:
+    """Maps stay channels-last throughout."""
+    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | {graph.input[0].name: image}
+    for node in graph.node:
+        x, *others = (values.get(name) for name in node.input)
+        match node.op_type:
+            case "Conv":
+                x = _convolve(x, *others, {attribute.name: attribute for attribute in node.attribute})
+            case "Relu":
+                x = tf.nn.relu(x)
+            case "Sigmoid":
+                x = tf.sigmoid(x)
+            case "Add":
+                x = x + others[0]
+            case "MaxPool":
+                x = tf.nn.max_pool2d(x, 2, 2, "VALID")
+            case "Resize":
+                x = tf.compat.v1.image.resize_nearest_neighbor(x, [2 * side for side in x.shape[1:3]])
+            case "Reshape":
+                x = tf.reshape(x, (-1, x.shape[-1]))
+            case other if other != "Transpose":
+                raise ExportError(f"a bundle needs the published float YuNet; this detector has the operator {other}")
+        values[node.output[0]] = x
+    return values
+
+
+def candidates(graph: onnx.GraphProto, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Takes one square RGB image, and returns every cell's box, (5, 2) landmarks and score."""
+    values = _outputs(graph, image)
+    is_face, is_object, boxes, points = (
+        tf.concat([values[f"{part}_{stride}"] for stride in STRIDES], 0) for part in ("cls", "obj", "bbox", "kps")
+    )
+    grids = [np.indices((image.shape[1] // stride,) * 2, np.float32)[::-1].reshape(2, -1).T for stride in STRIDES]
+    corners, strides = np.concatenate(grids), np.repeat(np.float32(STRIDES), list(map(len, grids)))[:, None]
+    sizes = tf.exp(tf.minimum(boxes[:, 2:], 10))
+    return (
+        tf.concat([corners + boxes[:, :2] - sizes / 2, sizes], 1) * strides,
+        tf.reshape((points + np.tile(corners, 5)) * strides, (-1, 5, 2)),
+        tf.sqrt(is_face * is_object)[:, 0],
+    )
