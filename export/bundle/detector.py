@@ -56,12 +56,13 @@ def _covered(boxes: Tensor, box: Tensor) -> Tensor:
 def _search(network: onnx.GraphProto, frame: Frame, step: Tensor) -> tuple[Tensor, ...]:
     """Each candidate's box, landmarks, score, and its rank among those of one face, which is 0 if it is none."""
     copy = resample(frame, tf.zeros(2), step, SEARCH_SIDE, _TAPS, extend=False)[None]
-    boxes, points, scores = candidates(network, copy)
+    extent = tf.cast(frame.size, tf.float32) / step
+    boxes, points, scores = candidates(network, copy, extent)
     ranks = scores * tf.cast(boxes[:, 2] >= tf.maximum(MIN_WIDTH / step, NARROWEST), tf.float32)
     fine = boxes * step, rescale(points, step), scores, ranks
-    boxes, points, scores = candidates(network, tf.nn.avg_pool2d(copy, LEVEL_STEP, LEVEL_STEP, "VALID"))
-    has_room = tf.cast(tf.reduce_min(frame.size), tf.float32) > 1.5 * WIDEST * step
-    is_large = has_room & (boxes[:, 2] * LEVEL_STEP > WIDEST) & (scores >= CONFIDENT)
+    small = tf.nn.avg_pool2d(copy, LEVEL_STEP, LEVEL_STEP, "VALID")
+    boxes, points, scores = candidates(network, small, extent / LEVEL_STEP)
+    is_large = (tf.reduce_min(extent) > 1.5 * WIDEST) & (boxes[:, 2] * LEVEL_STEP > WIDEST) & (scores >= CONFIDENT)
     step *= LEVEL_STEP
     coarse = boxes * step, rescale(points, step), scores, (scores + 1) * tf.cast(is_large, tf.float32)
     return tuple(tf.concat(levels, 0) for levels in zip(fine, coarse, strict=True))

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import tfface
 from support import faces, run_cli, unit, worst_cosine
@@ -93,13 +94,14 @@ def test_a_bundle_gives_the_python_paths_results_in_litert_and_in_a_browser(real
     people = [sorted(person.iterdir()) for person in sorted((real_data / "photos/people").iterdir())]
     photos = [photo for person in people if len(person) > 1 for photo in person[:2]][:40]
     assert len(photos) == 40
-    crowd = np.hstack([as_photo(photo) for photo in photos[:4:2]])
-    large = cv2.resize(as_photo(photos[0]), (1400, 1400), interpolation=cv2.INTER_CUBIC)
-    for frame in (crowd, large, np.zeros((480, 640, 3), np.uint8)):
+    crowd = np.hstack([as_photo(Image.open(photo)) for photo in photos[:4:2]])
+    large = cv2.resize(as_photo(Image.open(photos[0])), (1400, 1400), interpolation=cv2.INTER_CUBIC)
+    # Python searches a large frame at other sizes, and YuNet's landmarks depend on that.
+    for frame, floor in ((crowd, 0.99), (large, 0.9), (np.zeros((480, 640, 3), np.uint8), 1)):
         found, expected = app.detect(frame), [face for face in aligner.faces(frame) if face.score > 0.6]
         assert np.count_nonzero(found["scores"]) == len(expected)
         for face, landmarks in zip(expected, found["landmarks"], strict=False):
-            assert worst_cosine(app.recognize(frame, landmarks)["embedding"], embedder.embed(face.pixels)) > 0.95
+            assert worst_cosine(app.recognize(frame, landmarks)["embedding"], embedder.embed(face.pixels)) > floor
 
     if not (shutil.which("chromium") and (WEB / "node_modules").exists()):
         pytest.skip("its second half needs chromium, and `npm ci` in tools/web")

@@ -60,7 +60,7 @@ def _usual_layout() -> np.ndarray:
 
 
 def rate_appearance(crop: Array, xp: Any = np, blur: Blur = gaussian) -> Array:
-    """Takes float32 RGB of 112x112. A cue gives 0.5 where real faces end, 0.9 where most begin, and 1 for a good one."""
+    """Takes float32 RGB of 112x112. A cue is 0.5 where real faces end, 0.9 where most begin, 1 for a good one."""
     full = xp.reshape(xp.matmul(xp.reshape(crop, (-1, 3)), _LUMA[:, None]), (FACE_SIZE, FACE_SIZE))
     inner, grey = full[36:104, 26:86], (full[::2, ::2] + full[::2, 1::2] + full[1::2, ::2] + full[1::2, 1::2]) / 4
     grain = xp.std(inner - blur(inner, 1)) / (xp.std(inner) + 1e-3)
