@@ -21,7 +21,7 @@ from tfface.models.storage import load_model
 from tfface.models.tracing import trace
 from tfface.runtime.engines import open_engine
 from tfface.runtime.engines.base import Engine
-from tfface.runtime.engines.tensorrt import NoGpuError
+from tfface.runtime.engines.tensorrt import NoGpuError, OtherGpuError
 
 
 def _write(
@@ -40,14 +40,14 @@ def _write(
         path.write_bytes(content)
         return open_engine(path, 1), "in onnxruntime on one thread"
 
-    path.write_bytes(build_engine(content, info, options.max_batch))
+    path.write_bytes(build_engine(content, info, options.max_batch, options.turing))
     try:
         return open_engine(path, 1), "in TensorRT on the GPU"
-    except NoGpuError:
+    except (NoGpuError, OtherGpuError):
         with tempfile.TemporaryDirectory() as folder:
             stand_in = Path(folder, "model.onnx")
             stand_in.write_bytes(content)
-            note = "as its ONNX, in onnxruntime on one thread. The engine was built but NOT RUN: there is no GPU"
+            note = "as its ONNX, in onnxruntime on one thread. The engine was built but NOT RUN: no GPU here takes it"
             return open_engine(stand_in, 1), note
 
 

@@ -9,7 +9,7 @@ from tfface.runtime.engines.tensorrt import make_logger, tensorrt_module
 _TUNED_BATCH = 16
 
 
-def build_engine(onnx_content: bytes, info: ModelInfo, max_batch: int) -> bytes:
+def build_engine(onnx_content: bytes, info: ModelInfo, max_batch: int, turing: bool = False) -> bytes:
     """The network is strongly typed: each tensor has the precision that the ONNX file gives it."""
     trt = importlib.import_module(tensorrt_module())
     errors: list[str] = []
@@ -36,6 +36,10 @@ def build_engine(onnx_content: bytes, info: ModelInfo, max_batch: int) -> bytes:
     # On by default, it rounds float32 products to ten bits.
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
+    # Plain TensorRT builds for the GPU at hand. The RTX build needs none, and leaves Turing out unless it is asked for.
+    if turing and hasattr(config, "set_compute_capability"):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:

@@ -13,6 +13,8 @@ from tfface.core.quiet import start_tensorflow
 
 # The tests run in two processes, whose thread pools would only compete.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# The same precision on every machine: a CPU with bf16 would train in it unasked.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
 # No test downloads a model.
 os.environ["HF_HUB_OFFLINE"] = "1"
 start_tensorflow()

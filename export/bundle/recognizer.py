@@ -64,5 +64,5 @@ def recognize(
         (0, tf.zeros(info.embedding_size), 0.0),
     )
     quality = meter.rescaled(score, ops)[None]
-    lean = tf.reduce_sum(embedding * np.float32(info.lean or 0), keepdims=True)
+    lean = tf.reduce_sum(embedding * np.array(info.lean or 0, np.float32), keepdims=True)
     return embedding, quality, poorness(quality, ops), ops.clip(lean, 0, 1)

@@ -48,7 +48,7 @@ def _scenes(faces: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     for number, face in enumerate(faces[:_FRAMES]):
         size = _FRAME_SIZES[number % len(_FRAME_SIZES)]
         matrix = cv2.getRotationMatrix2D((FACE_SIZE / 2,) * 2, rng.uniform(-20, 20), rng.uniform(0.7, 1.2))
-        matrix[:, 2] += rng.uniform(0.2, 0.8, 2) * np.subtract(size, FACE_SIZE)
+        matrix = matrix + np.outer(rng.uniform(0.2, 0.8, 2) * np.subtract(size, FACE_SIZE), (0, 0, 1))
         frame = cv2.warpAffine(as_face(to_uint8(face), FACE_SIZE), matrix, size, borderMode=cv2.BORDER_REPLICATE)
         scenes.append((frame, move(TEMPLATE, matrix)))
     return scenes

@@ -24,13 +24,14 @@ def _convolve(x: Tensor, kernel: np.ndarray, bias: np.ndarray, settings: dict[st
 
 def _outputs(graph: onnx.GraphProto, image: Tensor, masks: Mapping[int, Tensor]) -> dict[str, Tensor]:
     """Maps stay channels-last throughout."""
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | {graph.input[0].name: image}
+    values: dict[str, Tensor] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    values |= {graph.input[0].name: image, "": None}
     for node in graph.node:
-        x, *others = (values.get(name) for name in node.input)
+        x, *others = (values[name] for name in node.input)
         match node.op_type:
             case "Conv":
                 x = x * masks[x.shape[1]] if x.shape[1] in masks and others[0].shape[-1] > 1 else x
-                x = _convolve(x, *others, {attribute.name: attribute for attribute in node.attribute})
+                x = _convolve(x, others[0], others[1], {attribute.name: attribute for attribute in node.attribute})
             case "Relu":
                 x = tf.nn.relu(x)
             case "Sigmoid":
@@ -53,7 +54,7 @@ def _masks(side: int, extent: Tensor) -> dict[int, Tensor]:
     """For each side of a map, 1 where the network would have it if the image ended at `extent`, and else 0."""
     padded, masks = tf.math.ceil(extent / STRIDES[-1]) * STRIDES[-1], {}
     for stride in (2, 4, *STRIDES):
-        across, down = tf.unstack(tf.cast(np.arange(0, side, stride, np.float32) < padded[:, None], tf.float32))
+        across, down = tf.unstack(tf.cast(np.arange(0, side, stride, dtype=np.float32) < padded[:, None], tf.float32))
         masks[side // stride] = down[None, :, None, None] * across[:, None]
     return masks
 
@@ -68,7 +69,7 @@ def candidates(graph: onnx.GraphProto, image: Tensor, extent: Tensor | None = No
         tf.concat([values[f"{part}_{stride}"] for stride in STRIDES], 0) for part in ("cls", "obj", "bbox", "kps")
     )
     grids = [np.indices((image.shape[1] // stride,) * 2, np.float32)[::-1].reshape(2, -1).T for stride in STRIDES]
-    corners, strides = np.concatenate(grids), np.repeat(np.float32(STRIDES), list(map(len, grids)))[:, None]
+    corners, strides = np.concatenate(grids), np.repeat(np.array(STRIDES, np.float32), list(map(len, grids)))[:, None]
     sizes = tf.exp(tf.minimum(boxes[:, 2:], 10))
     is_inside = True if extent is None else tf.reduce_all(corners * strides < extent, 1)
     return (

@@ -82,7 +82,7 @@ class LoopOptions(Options):
     )
     precision: str = option(
         "auto",
-        "What the networks compute in. auto is the fastest that a GPU has, and fp32 on a CPU.",
+        "What the networks compute in. auto is the fastest that the device has.",
         choices=("auto", "fp32", "bf16", "fp16"),
         shapes_model=False,
     )

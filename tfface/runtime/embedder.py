@@ -18,6 +18,7 @@ from tfface.core.vectors import cosines, normalise
 from tfface.runtime.aligner import Aligner
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.embeddings import Embeddings
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.model import Image, Images, Model, Result, Run, collect
 from tfface.runtime.quality import FLOOR, QualityMeter, verdict
 from tfface.runtime.thresholds import Thresholds, check_rate
@@ -58,6 +59,7 @@ class Embedder(Model):
         detector: str | os.PathLike[str] | None = None,
         thresholds: str | os.PathLike[str] | None = None,
         int8: bool = False,
+        device: Device = "auto",
     ) -> None:
         """Opens "sface" (the default), a run's folder, or a .tflite, .onnx or .engine file. It uses up to 8 cores.
 
@@ -69,9 +71,11 @@ class Embedder(Model):
 
         `thresholds` is a file from `calibrate`, to use in place of the model's own. With `int8`, a pretrained model
         runs with int8 weights, which is faster; others run as they are.
+
+        `device` is where SFace or an .onnx file runs: "cpu", "gpu", or "auto" for a GPU if onnxruntime has one.
         """
         measured = Thresholds.load(thresholds) if thresholds else None
-        super().__init__(locate_model(path), threads, input=input, int8=int8)
+        super().__init__(locate_model(path), threads, input=input, int8=int8, device=device)
         self._cropper = Cropper(align, detector, threads, [self.info.input_size])
         #: None if none were measured.
         self.thresholds = measured.for_model(self.info, thresholds) if measured else Thresholds.of(self.info)

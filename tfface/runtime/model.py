@@ -17,6 +17,7 @@ from tfface.core.metadata import ModelInfo
 from tfface.core.threads import Workers, check_threads, default_threads, ending
 from tfface.runtime.engines import open_engine, read_info
 from tfface.runtime.engines.base import Engine
+from tfface.runtime.engines.devices import Device
 
 type Image = np.ndarray | PIL.Image.Image | Source
 #: An error among the images comes out as that image's result, so that streams can be chained.
@@ -77,14 +78,25 @@ class Model:
     kind: ClassVar[str]
 
     def __init__(
-        self, path: str | os.PathLike[str], threads: int | None = None, *, input: str | None = None, int8: bool = False
+        self,
+        path: str | os.PathLike[str],
+        threads: int | None = None,
+        *,
+        input: str | None = None,
+        int8: bool = False,
+        device: Device = "auto",
     ) -> None:
-        """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores."""
+        """Opens a run's folder, or a .tflite, .onnx or .engine file. By default it uses up to 8 cores.
+
+        `device` is where an .onnx file runs: "cpu", "gpu", or "auto" for a GPU if onnxruntime has one.
+        """
         check_threads(threads)
         path = Path(path)
         if path.is_dir():  # before the seconds that TensorFlow takes to load
             read_info(path).expect(self.kind, path)
-        open_ = functools.partial(open_engine, threads=threads or default_threads(), input=input, int8=int8)
+        open_ = functools.partial(
+            open_engine, threads=threads or default_threads(), input=input, int8=int8, device=device
+        )
         engine = open_(path)
         self.info = engine.info
         self.info.expect(self.kind, path)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import json
 import logging
 import signal
@@ -14,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfface.core.errors import InputError
+from tfface.core.hardware import nvidia_gpus
 from tfface.core.options import LoopOptions
 from tfface.layers import cpu_kernels
 from tfface.models.tracing import trace
@@ -43,9 +45,8 @@ def _mirrored(replicas: int) -> tf.distribute.Strategy:
     devices = [device.name for device in tf.config.list_logical_devices(kind)]
     if count > len(devices):
         raise InputError(f"replicas is {count}, but there are only {len(devices)} {kind}s")
-    # The default reduction, NCCL, is for GPUs only.
-    reduction = None if gpus else tf.distribute.ReductionToOneDevice()
-    return tf.distribute.MirroredStrategy(devices[:count], reduction)
+    # CPU replicas sum by the same collective operations as GPUs, over a ring in NCCL's place.
+    return tf.distribute.MirroredStrategy(devices[:count])
 
 
 @functools.cache  # a process joins its cluster once, and a pipeline trains twice
@@ -73,6 +74,14 @@ def _oldest_gpu() -> float | None:
     return min((found.get("compute_capability", (0,))[0] for found in details), default=None)
 
 
+def _why_no_gpu() -> str:
+    if not tf.test.is_built_with_cuda():
+        return "this build of TensorFlow has no CUDA. On Windows, install tfface under WSL2"
+    if not any(importlib.metadata.distributions(name="nvidia-cudnn-cu12")):
+        return 'TensorFlow lacks NVIDIA\'s libraries. In the tfface checkout, run: pip install ".[gpu]"'
+    return "TensorFlow could not open it. Its driver may be too old; set TF_CPP_MIN_LOG_LEVEL=0 to see the cause"
+
+
 class TensorFlowDevices:
     def __init__(self, options: LoopOptions, synchronized: bool = False) -> None:
         self._cluster = cluster = read_cluster()
@@ -82,6 +91,8 @@ class TensorFlowDevices:
         if options.replicas not in (0, self.replicas):
             raise InputError(f"replicas is {options.replicas}, but TF_CONFIG's workers have {self.replicas} devices")
         capability = _oldest_gpu()
+        if capability is None and (unused := nvidia_gpus()):
+            log.warning("The GPU (%s) is not used: %s", unused[0], _why_no_gpu())
         self.tuning = Tuning.choose(options, capability, synchronized)
         kind = "CPU" if capability is None else "GPU"
         log.info("Training on %d %s replica(s), in %s", self.replicas, kind, self.tuning.describe())

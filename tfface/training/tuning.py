@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import keras
 
+from tfface.core.hardware import cpu_has_bf16
 from tfface.core.options import LoopOptions
 
 _POLICIES = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
@@ -25,8 +26,10 @@ class Tuning:
     def choose(cls, loop: LoopOptions, capability: float | None, synchronized: bool) -> "Tuning":
         """`capability` is the oldest GPU's CUDA compute capability, or None on a CPU."""
         on_gpu = capability is not None
-        # Tensor cores take fp16 from capability 7, and bf16 from 8.
-        fastest = "fp32" if capability is None or capability < 7 else "fp16" if capability < 8 else "bf16"
+        fastest = "bf16" if cpu_has_bf16() else "fp32"
+        if capability is not None:
+            # Tensor cores take fp16 from capability 7, and bf16 from 8.
+            fastest = "fp32" if capability < 7 else "fp16" if capability < 8 else "bf16"
         return cls(
             fastest if loop.precision == "auto" else loop.precision,
             # XLA is several times slower than oneDNN on a CPU, and cannot hold batch norm's exchange between replicas.

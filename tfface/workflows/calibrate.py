@@ -12,6 +12,7 @@ from tfface.core.folders import identity_of, list_footage, list_labeled
 from tfface.evaluation.calibration import MOST_FACES, find_people, measure
 from tfface.evaluation.verification import format_table
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.gallery import Gallery
 from tfface.runtime.scanner import Scanner
 from tfface.runtime.survey import numbered, sample, survey
@@ -62,6 +63,7 @@ def calibrate(
     model: Path | None = None,
     input: str | None = None,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> Calibration:
@@ -75,6 +77,7 @@ def calibrate(
         model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
         input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         threads: Threads to work with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images are photos, or with --noalign aligned crops. By default, only those of 112x112 are crops.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -94,7 +97,7 @@ def calibrate(
     # Half of a poor camera's faces may be unusable.
     files = sample(list(person_of), MOST_FACES) if labeled else sample(list_footage(unlabeled), 2 * MOST_FACES)
     stored = Gallery.load(gallery) if gallery else None
-    embedder = open_model(Embedder, model, threads, input=input, int8=True)
+    embedder = open_model(Embedder, model, threads, device=device, input=input, int8=True)
     if stored is not None:
         stored.check_model(embedder.info)
     del stored

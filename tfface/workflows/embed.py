@@ -5,6 +5,7 @@ from pathlib import Path
 from tfface.core.folders import check_folder
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
+from tfface.runtime.engines.devices import Device
 from tfface.workflows.common import check_output, open_model
 from tfface.workflows.interface import workflow
 
@@ -18,6 +19,7 @@ def embed_images(
     out: Path,
     mirror: bool = False,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> Embeddings:
@@ -30,6 +32,7 @@ def embed_images(
         out: The .npz file to write.
         mirror: Add the embedding of each face's mirror image, as `evaluate` does.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -41,8 +44,8 @@ def embed_images(
     """
     check_folder(images)
     check_output(out, ".npz")
-    result = open_model(Embedder, model, threads, input=input, align=align, detector=detector).embed_folder(
-        images, mirror=mirror
-    )
+    result = open_model(
+        Embedder, model, threads, device=device, input=input, align=align, detector=detector
+    ).embed_folder(images, mirror=mirror)
     result.save(out)
     return result

@@ -18,6 +18,7 @@ from tfface.core.threads import ending
 from tfface.core.video import is_video
 from tfface.runtime.detector import CONFIDENT
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.footage import Scanned
 from tfface.runtime.gallery import Gallery, canonical
 from tfface.runtime.quality import FLOOR
@@ -135,6 +136,7 @@ def enroll(
     model: Path | None = None,
     input: str | None = None,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> Enrolment:
@@ -149,6 +151,7 @@ def enroll(
         model: sface (the default), a run's folder, or a .tflite, .onnx or .engine file.
         input: How someone else's file wants its pixels: insightface, adaface, opencv, facenet, or MEAN,SCALE,rgb|bgr.
         threads: Threads to work with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images are photos, or with --noalign aligned crops. By default, only those of 112x112 are crops.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -166,7 +169,7 @@ def enroll(
     earlier = Gallery.load(gallery) if gallery.exists() else None
     if not (names := list_labeled(images, footage=True)):
         raise InputError(f"{images}: needs one folder a person, as in PERSON/1.jpg")
-    embedder = open_model(Embedder, model, threads, input=input, int8=True)
+    embedder = open_model(Embedder, model, threads, device=device, input=input, int8=True)
     empty = Gallery(embedder.info.space_id, embedder.size, model.name if model else DEFAULT_MODEL)
     earlier = empty if earlier is None else earlier
     earlier.check_model(embedder.info)

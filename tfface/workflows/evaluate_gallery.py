@@ -18,6 +18,7 @@ from tfface.report.plots import plot_searches
 from tfface.runtime.aligner import NoFaceError
 from tfface.runtime.cropper import NOALIGN
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.engines.devices import Device
 from tfface.workflows.common import check_outside, open_model
 from tfface.workflows.interface import workflow
 from tfface.workflows.scores_folder import ScoresFolder
@@ -64,6 +65,7 @@ def evaluate_gallery(
     enroll: Literal["best", "mean"] = "best",
     mirror: bool = True,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> GalleryResult:
@@ -81,6 +83,7 @@ def evaluate_gallery(
         enroll: Score a person by their best photo, or by their mean embedding.
         mirror: Add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -95,7 +98,7 @@ def evaluate_gallery(
         if out:
             check_outside(out, folder)
     scores = ScoresFolder(out, "gallery")
-    embedder = open_model(Embedder, model, threads, input=input, align=align, detector=detector)
+    embedder = open_model(Embedder, model, threads, device=device, input=input, align=align, detector=detector)
     known, seen, copies = read_gallery(gallery, probes)
     enrolled, has_face = _embed(embedder, known, "gallery", mirror)
     enrolled, labels = enrolled[has_face], known.labels[has_face]

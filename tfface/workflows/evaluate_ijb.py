@@ -17,6 +17,7 @@ from tfface.runtime.cropper import Cropper
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
 from tfface.runtime.engines import check_model_path
+from tfface.runtime.engines.devices import Device
 from tfface.workflows.common import open_model
 from tfface.workflows.ijb_embeddings import Crops, embed_crops
 from tfface.workflows.interface import workflow
@@ -27,10 +28,10 @@ log = logging.getLogger(__name__)
 
 
 def _embed(
-    model: Path, input: str | None, crops: Crops, out: Path | None, threads: int
+    model: Path, input: str | None, crops: Crops, out: Path | None, threads: int, device: Device
 ) -> tuple[np.ndarray, np.ndarray]:
     """The embeddings, and each face's row in them."""
-    embedder = open_model(Embedder, model, threads, input=input, align=False)
+    embedder = open_model(Embedder, model, threads, device=device, input=input, align=False)
     if not out:
         log.warning("Without --out, the %s embeddings will not be kept", f"{len(crops.names):,}")
     return embed_crops(embedder, model, crops, out and out / "embeddings.npz"), np.arange(len(crops.names))
@@ -68,7 +69,14 @@ def _score_stored(path: Path, root: Path) -> IjbResult:
 
 
 def _score_model(
-    model: Path, input: str | None, root: Path, images: Path | None, out: Path | None, threads: int, checker: Cropper
+    model: Path,
+    input: str | None,
+    root: Path,
+    images: Path | None,
+    out: Path | None,
+    threads: int,
+    device: Device,
+    checker: Cropper,
 ) -> IjbResult:
     check_model_path(model)  # before the seconds that the lists take
     name, lists = find_protocol(root)
@@ -77,10 +85,10 @@ def _score_model(
         surveillance = read_ijbs(lists, names, folder)
         require_crops(checker, [os.path.join(folder, face) for face in surveillance.faces])
         crops = Crops(folder, surveillance.faces, None, mirror=False)
-        return score_ijbs(surveillance, *_embed(model, input, crops, out, threads))
+        return score_ijbs(surveillance, *_embed(model, input, crops, out, threads, device))
     protocol = read_ijb(name, lists)
     crops = Crops(images or lists.absolute().parent / "loose_crop", protocol.faces, protocol.landmarks, mirror=True)
-    return score_ijb(protocol, pool_ijb(protocol, *_embed(model, input, crops, out, threads)))
+    return score_ijb(protocol, pool_ijb(protocol, *_embed(model, input, crops, out, threads, device)))
 
 
 def _draw(result: IjbResult, folder: Path) -> None:
@@ -100,6 +108,7 @@ def evaluate_ijb(
     images: Path | None = None,
     out: Path | None = None,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> IjbResult:
@@ -113,6 +122,7 @@ def evaluate_ijb(
         images: With a model, the folder of the crops, if it is not under `root`.
         out: A folder for metrics.json, plots and embeddings.npz. The same command resumes from it.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: --noalign takes IJB-S's images for aligned crops, whatever their size. By default, photos are refused.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -131,6 +141,6 @@ def evaluate_ijb(
     if embeddings:
         result = _score_stored(embeddings, root)
     else:
-        result = _score_model(locate_model(model), input, root, images, out, threads, checker)
+        result = _score_model(locate_model(model), input, root, images, out, threads, device, checker)
     folder.save(result.metrics, lambda drafts: _draw(result, drafts))
     return result

@@ -14,6 +14,7 @@ from tfface.report.plots import plot_roc
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.embedder import Embedder
 from tfface.runtime.embeddings import Embeddings
+from tfface.runtime.engines.devices import Device
 from tfface.workflows.common import open_model
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import UsageError
@@ -47,6 +48,7 @@ def evaluate_pairs(
     out: Path | None = None,
     mirror: bool = True,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> Verification:
@@ -62,6 +64,7 @@ def evaluate_pairs(
         out: A folder for metrics.json and roc.png.
         mirror: With a model, add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images are photos, or with --noalign aligned crops. By default, each one's size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -88,6 +91,6 @@ def evaluate_pairs(
         protocol = pairs_of_people(images)
     else:
         raise UsageError("missing --pairs" + ", or --images with one folder a person" * (not embeddings))
-    embedder = open_model(Embedder, model, threads, input=input, align=False)
+    embedder = open_model(Embedder, model, threads, device=device, input=input, align=False)
     cropper = Cropper(align, detector, threads or None, [embedder.info.input_size])
     return score_pairs(embed_pairs(embedder, cropped_pairs(cropper, protocol), mirror), protocol, folder)

@@ -18,6 +18,7 @@ from tfface.core.threads import ending
 from tfface.runtime.augmenter import Augmenter
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.engines import read_info
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.model import Result
 from tfface.runtime.viewgenerator import ViewGenerator
 from tfface.workflows.common import check_output, check_outside, open_model
@@ -54,6 +55,7 @@ def generate_images(
     views: tuple[str, ...] = (),
     seed: int = 0,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> Generated:
@@ -69,6 +71,7 @@ def generate_images(
         views: With a view generator, the views to make, as in -30,0,30. By default, all.
         seed: Seed of the styles or noise.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: An augmenter's images are photos, or with --noalign aligned crops. By default, their size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -91,7 +94,7 @@ def generate_images(
     if kind == ViewGenerator.kind:
         if align or detector:
             raise InputError(f"{model}: --align and --detector are for augmenters")
-        generator = open_model(ViewGenerator, model, threads)
+        generator = open_model(ViewGenerator, model, threads, device=device)
         # A view's name comes from the user's manifest, and must not act as a path.
         tags = [f"view_{quote(view, safe='')}" for view in views or generator.views]
         results = generator.stream(paths, views, seed=seed)
@@ -99,7 +102,7 @@ def generate_images(
         raise InputError(f"{model}: --views is for view generators")
     else:
         tags = [f"style{style}" for style in range(styles)]
-        augmenter = open_model(Augmenter, model, threads)
+        augmenter = open_model(Augmenter, model, threads, device=device)
         cropper = Cropper(align, detector, threads or None, [augmenter.info.input_size])
         results = _stacks(augmenter, cropper, paths, styles, seed)
 

@@ -17,6 +17,7 @@ from tfface.core.threads import ending
 from tfface.core.video import DEFAULT_RATE, is_video
 from tfface.runtime.drawing import pictures_of, suffixes_of
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.gallery import Gallery
 from tfface.runtime.identifier import Appearance, Identified, Identifier
 from tfface.runtime.thresholds import DEFAULT_FPIR
@@ -93,6 +94,7 @@ def identify(
     thresholds: Path | None = None,
     rate: float = DEFAULT_RATE,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> Identifications:
@@ -111,6 +113,7 @@ def identify(
         thresholds: A file from `tfface calibrate`. By default they are the gallery's, or else the model's.
         rate: How many frames of each second of video to look at.
         threads: Threads to work with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images are photos, or with --noalign aligned crops. By default, only those of 112x112 are crops.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -131,7 +134,7 @@ def identify(
             check_outside(draw, folder, "--draw")
         _outputs(draw, [name for name in names.values() if not is_video(name)])
     people = Gallery.load(gallery)
-    embedder = open_model(Embedder, model, threads, input=input, int8=True)
+    embedder = open_model(Embedder, model, threads, device=device, input=input, int8=True)
     identifier = Identifier(
         people, embedder, threads or None, fpir=fpir, thresholds=thresholds, align=align, detector=detector
     )

@@ -27,6 +27,7 @@ from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.photos import cropped_pairs
 from tfface.workflows.recipes import Recipe, default_recipe
+from tfface.workflows.sizing import fitted_recipe
 from tfface.workflows.validation import split_faces
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,8 @@ def run_pipeline(
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
         groups: A CSV with the columns person or path, and group, for each group's error rates.
         faces: Show the augmenter's sample grid in the report. Nothing else there holds a face.
-        config: A recipe (cpu, demo, finetune, paper) or a flagfile. Other options win over it.
+        config: A recipe (cpu, demo, finetune, gpu, large, paper) or a flagfile. By default, one that fits the device
+            and the data. Other options win over it.
         **options: Any other flag of `tfface pipeline --help`, such as `steps` and `augmenter_steps`.
 
     Returns:
@@ -124,6 +126,8 @@ def run_pipeline(
     people, footage = load_labeled(labeled), load_unlabeled(unlabeled, detector=detector) if unlabeled else None
     if not own_augmenter.is_started:
         planning.check_crops(cropper, delivery.run, validation, people, footage)
+    recipe = fitted_recipe(recipe, config, options, delivery.run, len(people))
+    chosen = planning.embedder_options(recipe, init, options)
     split = split_faces(people, footage, validation, chosen.holdout, init, delivery.run, own_augmenter)
     if (validation := split.pairs) is None:
         raise InputError(

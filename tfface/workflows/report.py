@@ -20,6 +20,7 @@ from tfface.report.groups import DEFAULT_FAR
 from tfface.report.page import MOST_COMPARED, Benchmark, Report
 from tfface.runtime.cropper import Cropper
 from tfface.runtime.engines import read_info
+from tfface.runtime.engines.devices import Device
 from tfface.workflows.common import check_output
 from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
@@ -121,6 +122,7 @@ def write_report(
     banner: str = "",
     mirror: bool = True,
     threads: int = 0,
+    device: Device = "auto",
     align: bool | None = None,
     detector: Path | None = None,
 ) -> list[str]:
@@ -143,6 +145,7 @@ def write_report(
         banner: A line to show at the top of the page.
         mirror: Add the embedding of each face's mirror image.
         threads: Threads to infer with. 0 is one a core, up to 8.
+        device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
         align: The images of `pairs` are photos, or with --noalign aligned crops. By default, their size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
@@ -168,5 +171,5 @@ def write_report(
     require_cropped_set(Cropper(None, detector, threads or None, sides) if align else cropper, footage)
     benchmarks = [dataclasses.replace(test, pairs=cropped_pairs(cropper, test.pairs)) for test in benchmarks]
     scorer = Scorer(benchmarks, footage, mirror)
-    entries = [scorer.measure(subject, threads) for subject in subjects]
+    entries = [scorer.measure(subject, threads, device) for subject in subjects]
     return save_report(Report(entries, benchmarks, *augmenter_parts(augmenter_run, faces), banner, far, mirror), out)

@@ -17,6 +17,7 @@ from tfface.report.curves import read_curves
 from tfface.report.page import Benchmark, Entry, Report, findings, render
 from tfface.report.scorecard import score
 from tfface.runtime.embedder import Embedder
+from tfface.runtime.engines.devices import Device
 from tfface.workflows.common import open_model
 from tfface.workflows.evaluate_pairs import embed_pairs
 
@@ -48,8 +49,8 @@ class Scorer:
         self._unlabeled = [pixels for pixels in tried if pixels is not None]
         self._benchmarks, self._mirror = benchmarks, mirror
 
-    def measure(self, subject: Subject, threads: int = 0) -> Entry:
-        embedder = open_model(Embedder, subject.model, threads, input=subject.input, align=False)
+    def measure(self, subject: Subject, threads: int = 0, device: Device = "auto") -> Entry:
+        embedder = open_model(Embedder, subject.model, threads, device=device, input=subject.input, align=False)
         cards, samples = [], []
         for place, benchmark in enumerate(self._benchmarks):
             embeddings = None if place else subject.embeddings

@@ -16,6 +16,7 @@ from tfface.workflows.interface import workflow
 from tfface.workflows.keywords import Paths
 from tfface.workflows.photos import crop_checker
 from tfface.workflows.recipes import Recipe, default_recipe
+from tfface.workflows.sizing import fitted_recipe
 from tfface.workflows.validation import split_faces
 
 Trainer = Callable[[Job], object]
@@ -90,7 +91,8 @@ def train_embedder(
         images: The folder of the faces that `pairs` names.
         align: --noalign takes the images for aligned crops, whatever their size. By default, photos are refused.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
-        config: A recipe (cpu, demo, finetune, paper) or a flagfile. Other options win over it.
+        config: A recipe (cpu, demo, finetune, gpu, large, paper) or a flagfile. By default, one that fits the device
+            and the data. Other options win over it.
         trainer: What runs the checked job, in TensorFlow's place.
         **options: Any other flag of `tfface train embedder --help`, such as `steps` and `seed`.
 
@@ -103,10 +105,12 @@ def train_embedder(
     planning.check_sources(out, *labeled, *unlabeled)
     init = init and open_run(init).path
     recipe = Recipe(EmbedderOptions, config, options, run := Run(out), default=default_recipe(init))
-    chosen = planning.embedder_options(recipe, init, options)
+    planning.embedder_options(recipe, init, options)
     trained, validation = planning.finished_augmenter(augmenter), planning.validation_pairs(pairs, images)
     people, footage = load_labeled(labeled), load_unlabeled(unlabeled, detector=detector) if unlabeled else None
     planning.check_crops(crop_checker(align, detector), run, validation, people, footage)
+    recipe = fitted_recipe(recipe, config, options, run, len(people))
+    chosen = planning.embedder_options(recipe, init, options)
     split = split_faces(people, footage, validation, chosen.holdout, init, run)
     trainer(planning.embedder_job(run, recipe, chosen, split, trained, init))
     return run

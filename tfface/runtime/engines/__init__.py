@@ -1,5 +1,6 @@
 """Runs a model in the library that its format needs. Each library is imported only when it is used."""
 
+from importlib.metadata import distributions
 from pathlib import Path
 
 from tfface.core.conventions import parse_input
@@ -9,6 +10,7 @@ from tfface.core.options import FACE_SIZE
 from tfface.core.pretrained import find_by_file
 from tfface.core.runs import Run
 from tfface.runtime.engines.base import Engine
+from tfface.runtime.engines.devices import Device, check_device
 
 FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".engine": "tensorrt", ".plan": "tensorrt"}
 
@@ -27,8 +29,12 @@ def check_model_path(path: Path) -> None:
         raise InputError(f"{path}: is empty")
 
 
-def _open(path: Path, threads: int, input: str | None) -> Engine:
-    match None if path.is_dir() else FORMAT_OF_SUFFIX[path.suffix.lower()]:
+def _format_of(path: Path) -> str | None:
+    return None if path.is_dir() else FORMAT_OF_SUFFIX[path.suffix.lower()]
+
+
+def _open(path: Path, threads: int, input: str | None, device: Device = "cpu") -> Engine:
+    match _format_of(path):
         case "tflite":
             from tfface.runtime.engines.litert import LiteRTEngine
 
@@ -36,7 +42,7 @@ def _open(path: Path, threads: int, input: str | None) -> Engine:
         case "onnx":
             from tfface.runtime.engines.onnx import OnnxEngine
 
-            return OnnxEngine(path, threads, input)
+            return OnnxEngine(path, threads, input, device)
         case "tensorrt":
             from tfface.runtime.engines.tensorrt import TensorRTEngine
 
@@ -48,9 +54,10 @@ def _open(path: Path, threads: int, input: str | None) -> Engine:
             return KerasEngine(Run(path), threads)
 
 
-def _open_in_int8(path: Path, threads: int, input: str | None) -> Engine | None:
-    """None unless it is a pretrained model's file."""
-    if not (known := find_by_file(path)):
+def _open_in_int8(path: Path, threads: int, input: str | None, device: Device) -> Engine | None:
+    """None unless it is a pretrained model's file, for the CPU."""
+    is_for_gpu = device == "gpu" or (device == "auto" and any(distributions(name="onnxruntime-gpu")))
+    if is_for_gpu or not (known := find_by_file(path)):
         return None
     from tfface.runtime.engines.int8_chain import to_int8_tflite
     from tfface.runtime.engines.litert import LiteRTEngine
@@ -58,11 +65,18 @@ def _open_in_int8(path: Path, threads: int, input: str | None) -> Engine | None:
     return LiteRTEngine(path, threads, input, content=to_int8_tflite(path, FACE_SIZE), sha256=known.file.sha256)
 
 
-def open_engine(path: Path, threads: int, input: str | None = None, int8: bool = False) -> Engine:
-    """Opens a run's folder, an exported file, or someone else's embedder with `input` as its preprocessing."""
+def open_engine(
+    path: Path, threads: int, input: str | None = None, int8: bool = False, device: Device | None = None
+) -> Engine:
+    """Opens a run's folder, an exported file, or someone else's embedder with `input` as its preprocessing.
+
+    Without a `device`, only what cannot run on the CPU goes elsewhere.
+    """
     check_model_path(path)
     parse_input(input)
-    engine = (_open_in_int8(path, threads, input) if int8 else None) or _open(path, threads, input)
+    check_device(device or "auto", _format_of(path), path)
+    arguments = path, threads, input, device or "cpu"
+    engine = (_open_in_int8(*arguments) if int8 else None) or _open(*arguments)
     if input and not engine.foreign:
         raise InputError(f"{path}: records its own preprocessing; leave out --input")
     return engine

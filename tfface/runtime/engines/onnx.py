@@ -1,9 +1,11 @@
-"""Runs .onnx files in onnxruntime, on the CPU."""
+"""Runs .onnx files in onnxruntime, on an NVIDIA GPU where it has one."""
 
 import functools
+import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -12,10 +14,16 @@ from tfface.core.conventions import parse_input
 from tfface.core.errors import InputError
 from tfface.core.metadata import METADATA_KEY, ModelInfo
 from tfface.core.pretrained import find_by_hash
+from tfface.core.quiet import silenced
 from tfface.runtime.engines import onnx_file
 from tfface.runtime.engines.base import Engine
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.engines.foreign import ForeignModel, check_input_range, quantise
 
+log = logging.getLogger(__name__)
+
+_CUDA = "CUDAExecutionProvider"
+_GPU_CHUNK = 64
 _INPUT_TYPES = {
     "float": "f4",
     "float16": "f2",
@@ -28,7 +36,13 @@ _INPUT_TYPES = {
 
 
 def open_session(
-    content: bytes, threads: int = 0, *, fold_weights: bool = False, optimise: bool = True, any_size: bool = False
+    content: bytes,
+    threads: int = 0,
+    *,
+    fold_weights: bool = False,
+    optimise: bool = True,
+    any_size: bool = False,
+    on_gpu: bool = False,
 ) -> onnxruntime.InferenceSession:
     """`fold_weights` dequantises stored weights once. Otherwise they stay quantised, for int8 kernels."""
     options = onnxruntime.SessionOptions()
@@ -41,7 +55,35 @@ def open_session(
     options.enable_mem_pattern = not any_size
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    # TF32 would round float32 products to ten bits.
+    providers = [(_CUDA, {"use_tf32": 0})] * on_gpu + ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(content, options, providers=providers, enable_fallback=0)
+
+
+def has_gpu_build() -> bool:
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def _open_on_gpu(open_: Callable[..., Any], device: Device, path: Path) -> onnxruntime.InferenceSession | None:
+    """onnxruntime itself falls back to the CPU without a word."""
+    if device == "cpu" or not (device == "gpu" or has_gpu_build()):
+        return None
+    cause = 'it is a build for CPUs. Run: pip uninstall onnxruntime && pip install "onnxruntime-gpu[cuda,cudnn]"'
+    if has_gpu_build():
+        try:
+            with silenced():
+                onnxruntime.preload_dlls()
+            if _CUDA in (session := open_(1, on_gpu=True)).get_providers():
+                return session
+            cause = (
+                'CUDA\'s libraries or driver are missing. For the first, run: pip install "onnxruntime-gpu[cuda,cudnn]"'
+            )
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            cause = str(error).strip()[-300:]
+    if device == "gpu":
+        raise InputError(f"{path}: onnxruntime cannot use a GPU: {cause}")
+    log.warning("%s: runs on the CPU, as onnxruntime cannot use a GPU: %s", path, cause)
+    return None
 
 
 def run_session(session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -53,10 +95,10 @@ class OnnxEngine(Engine):
 
     chunk = 4
 
-    def __init__(self, path: Path, threads: int, input: str | None = None) -> None:
+    def __init__(self, path: Path, threads: int, input: str | None = None, device: Device = "cpu") -> None:
         # Sessions are thread-safe, but each caller computes too, which would exceed `threads`.
         self._lock = threading.Lock()
-        self.workers = threads
+        self.workers, self._device = threads, device
         model, sha256 = onnx_file.read_onnx(path)
         if metadata := next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None):
             self._start(model, path, threads, fold_weights=False)
@@ -85,10 +127,12 @@ class OnnxEngine(Engine):
         self.info, self.chunk = self.foreign.info, image.shape[0] * max(1, self.chunk // image.shape[0])
 
     def _start(self, model: onnx_file.messages.ModelProto, path: Path, threads: int, fold_weights: bool) -> None:
+        open_ = functools.partial(open_session, model.SerializeToString(), fold_weights=fold_weights)
+        if on_gpu := _open_on_gpu(open_, self._device, path):
+            self.chunk = _GPU_CHUNK
         try:
-            open_ = functools.partial(open_session, model.SerializeToString(), fold_weights=fold_weights)
-            self._session = shared = open_(threads)
-            self._solo = functools.cache(lambda: open_(1)) if threads > 1 else lambda: shared
+            self._session = shared = on_gpu or open_(threads)
+            self._solo = functools.cache(lambda: open_(1)) if threads > 1 and not on_gpu else lambda: shared
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InputError(f"{path}: is damaged, or onnxruntime cannot run it ({str(error)[:300]})") from error
 
