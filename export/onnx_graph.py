@@ -73,7 +73,7 @@ def _float32_scopes(model: keras.Model) -> list[str]:
     if isinstance(model, Generator):
         layers = [*model.instance_norms, model.adain, *model.layer_norms, model.style_mlp, model.blur]
     elif isinstance(model, ViewGenerator):
-        layers = [model.decoder[-1]]
+        layers = [model.decoder[-1], model.cnc if model.cnc and model.cnc.positions else None]
     elif isinstance(model, ImportedNet):
         layers = list(model.steps)[model.head_start :]
     else:

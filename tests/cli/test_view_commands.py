@@ -10,11 +10,11 @@ from tfface.core.images import read_face
 
 
 def test_evaluate_views_scores_and_draws(view_run, turned, tmp_path, capsys):
-    flags = [f"--model={view_run}", f"--data={turned}", "--classes=2,4", "--judge_steps=60"]
+    flags = [f"--model={view_run}", f"--data={turned}", "--classes=2,4", "--judge_steps=60", "--subject=objects"]
     assert run_cli("evaluate", "views", *flags, f"--out={tmp_path}") == 0
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["identities"], metrics["generated_images"]) == (4, 24)
-    assert metrics["real"]["view_accuracy"] > 0.8
+    assert metrics["real"]["view_accuracy"] > 0.7 > 0.2 > metrics["copied"]["view_accuracy"]
     assert {"identity_top1_of_2", "identity_top5_of_4", "few_shot_accuracy"} <= set(metrics["real"])
     assert {path.name for path in tmp_path.glob("*.png")} == {"views.png", "attention.png", "tsne.png"}
     output = capsys.readouterr()

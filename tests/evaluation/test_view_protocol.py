@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from tfface import InputError
+from tfface.evaluation.face_views import FaceProtocol
+from tfface.evaluation.foreground import without_backgrounds
 from tfface.evaluation.views import Labeled, ViewProtocol, top_k
 
 
@@ -36,14 +38,46 @@ def turn_into_one_person(pixels, views, noise):
 )
 def test_only_a_generator_that_keeps_identity_and_turns_scores_on_both(generate, expected):
     protocol = ViewProtocol(coded(3, 4), coded(8, 4), 4, [2, 8], fit_one_channel)
-    generated = protocol.other_views(generate, protocol.inputs)
-    metrics = protocol.scores(generated, None).metrics()
-    assert (
-        tuple(metrics["generated"][name] for name in ("identity_top1_of_2", "identity_top1_of_8", "view_accuracy"))
-        == expected
-    )
-    assert set(metrics["real"].values()) == {1}
-    assert metrics["generated_images"] == 8 * 4 * 3
+    generated = protocol.other_views(generate)
+    scores = protocol.score(generated)
+    assert tuple(scores[name] for name in ("identity_top1_of_2", "identity_top1_of_8", "view_accuracy")) == expected
+    assert set(protocol.score(protocol.inputs).values()) == {1}
+    assert len(generated.pixels) == 8 * 4 * 3
+
+
+def measure_codes(pixels):
+    """The views are 10 degrees apart."""
+    return np.eye(256)[pixels[:, 0, 0, 0]], 10.0 * pixels[:, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("generate", "top1", "error"), [(turn, 1, 0), (copy_the_input, 1, None), (turn_into_one_person, 1 / 8, 0)]
+)
+@pytest.mark.parametrize("yaws", [(0, 10, 20, 30), None])
+def test_faces_are_scored_on_real_turns_against_another_photo(generate, top1, error, yaws):
+    protocol = FaceProtocol(coded(8, 4, shots=1), 4, [], measure_codes, yaws)
+    generated = protocol.other_views(generate)
+    scores = protocol.score(generated)
+    # View 0 is enrolled. From the others, 1 to 3, 2 to 0, 3 to 0 and 3 to 1 are turns of 15 degrees or more.
+    assert generated.views.tolist() == [3, 0, 0, 1] * 8
+    assert scores["identity_top1_of_8"] == top1
+    assert scores["yaw_error_degrees"] == (22.5 if error is None else error)
+
+
+def test_a_view_with_no_face_is_nobody_and_far_off():
+    protocol = FaceProtocol(coded(8, 4), 4, [], measure_codes, None)
+    protocol._measure = lambda pixels: (np.zeros((len(pixels), 256)), np.full(len(pixels), np.nan))
+    assert list(protocol.score(protocol.inputs).values()) == [0, 0, 0, 30]
+
+
+def test_a_background_cannot_give_the_answer():
+    images = np.random.default_rng(0).integers(0, 9, (2, 56, 56, 3), np.uint8)
+    images += np.array([(0, 0, 200), (0, 150, 0)], np.uint8)[:, None, None]
+    images[:, 18:38, 10:46] = (220, 40, 30)
+    judge = without_backgrounds(lambda *_: lambda pixels: pixels)(images, np.arange(2), 2)
+    expected = np.full((56, 56, 3), 128)
+    expected[18:38, 10:46] = (220, 40, 30)
+    np.testing.assert_array_equal(judge(images), [expected, expected])
 
 
 def test_no_judge_learns_from_an_image_that_it_scores():

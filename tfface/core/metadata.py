@@ -17,7 +17,7 @@ from tfface.core.options import FACE_SIZE
 FORMAT_VERSION = 4
 # The version that brought each later field.
 _SINCE = dict.fromkeys(("space", "thresholds", "portrait_thresholds", "lean", "usual_length", "quality_floor"), 3)
-_SINCE["camera"] = 4
+_SINCE |= {"camera": 4, "turns_crops": 4}
 # Version 1 has the same fields, but its readers take any other convention for the second of these.
 _VERSION_1_CONVENTIONS = ("rgb", "insightface")
 #: The false-accept rate for comparing two faces.
@@ -57,6 +57,8 @@ class ModelInfo:
     convention: str = "rgb"
     #: An augmenter's, which films the network's output: see `runtime/camera.py`.
     camera: str | None = None
+    #: True for a view generator of aligned faces, whose views are yaws.
+    turns_crops: bool | None = None
     #: The rest is an adapted embedder's. `space` is the `model_id` of the first model in its embedding space.
     space: str | None = None
     #: For each false-accept rate, as text.

@@ -208,9 +208,11 @@ class ViewOptions(Options):
     cnc: bool = option(True, "Link encoder and decoder by CNC attention.")
     cnc_size: int = option(28, "Side of the maps that CNC links.")
     radius: int = option(7, "CNC's radius. 0 is a skip connection, and -1 is global.", within=(-1, 224))
+    cnc_positions: bool = option(False, "Let CNC attend by place as well as by content (not in the paper).")
     aim: bool = option(True, "Use AIM in place of the decoder's batch norm.")
     generator_steps: int = option(2, "Generator steps for each discriminator step.", within=(1, 100))
-    paired_weight: float = option(0.0, "Weight of an L1 loss to a real image of the wanted view (not in the paper).")
+    adversarial_weight: float = option(1.0, "Weight of the paper's losses. At 0 there is no discriminator.")
+    paired_weight: float = option(0.0, "Weight of an L1 loss to an image of the wanted view (not in the paper).")
     variation: float = option(
         0.0, "How far to recolour, zoom and shift each subject at random (not in the paper).", within=_SHARE
     )
@@ -220,6 +222,8 @@ class ViewOptions(Options):
         super().__post_init__()
         if self.image_size not in (224, 112, 96, 56):
             raise InputError(f"image_size must be 224, 112, 96 or 56; got {self.image_size}")
+        if not (self.adversarial_weight or self.paired_weight):
+            raise InputError("no loss would train the generator: raise adversarial_weight or paired_weight")
         sides = (12, 24, 48) if self.image_size == 96 else (14, 28, 56)
         if self.cnc and self.cnc_size not in sides:
             raise InputError(f"at image_size {self.image_size}, cnc_size must be one of {sides}; got {self.cnc_size}")

@@ -21,6 +21,7 @@ FORMAT_VERSION = 2
 _UNSTORED: dict[str, dict[str, Any]] = {
     "embedder": {"augment_from": 0.0, "reuse": 1, "handwritten": False, "class_share": 0.0, "init": None},
     "augmenter": {"fit_camera": False},
+    "view generator": {"cnc_positions": False, "adversarial_weight": 1.0},
 }
 
 

@@ -28,6 +28,11 @@ class Labeled(NamedTuple):
     def where(self, chosen: np.ndarray) -> "Labeled":
         return Labeled(*(array[chosen] for array in self))
 
+    def with_company(self) -> "Labeled":
+        """The identities that have two images or more, numbered from 0."""
+        kept = self.where(np.bincount(self.identities)[self.identities] > 1)
+        return kept._replace(identities=np.unique(kept.identities, return_inverse=True)[1])
+
 
 class ViewScores(NamedTuple):
     identities: int
@@ -35,14 +40,28 @@ class ViewScores(NamedTuple):
     generated_images: int
     real: dict[str, float]
     generated: dict[str, float]
+    #: What handing back the input scores, and for aligned faces what mirroring it towards the wanted side does.
+    copied: dict[str, float]
+    mirrored: dict[str, float] | None = None
 
     def metrics(self) -> dict[str, Any]:
         return {"format_version": METRICS_VERSION, **self._asdict()}
 
     def table(self) -> str:
-        rows = [f"{name:<26}{real:>8.1%}{self.generated[name]:>11.1%}" for name, real in self.real.items()]
+        columns = {
+            name: found for name in ("real", "copied", "mirrored", "generated") if (found := getattr(self, name))
+        }
+
+        def cell(name: str, scores: dict[str, float]) -> str:
+            return format(scores[name], ".1f" if name.endswith("degrees") else ".1%") if name in scores else ""
+
+        rows = [["", *columns], *([name, *(cell(name, some) for some in columns.values())] for name in self.real)]
         counts = f"{self.identities} unseen identities, {self.views} views, {self.generated_images:,} generated images"
-        return "\n".join([counts, f"{'':<26}{'real':>8}{'generated':>11}", *rows])
+        return "\n".join([counts, *(f"{name:<26}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows)])
+
+
+def copy_input(pixels: np.ndarray, _views: np.ndarray, _noise: np.ndarray) -> np.ndarray:
+    return pixels
 
 
 def generate_views(
@@ -89,31 +108,34 @@ def class_counts(identities: np.ndarray, wanted: Sequence[int]) -> list[int]:
 
 
 class ViewProtocol:
-    """The judges, which see only real images, and so can score any number of generators.
+    """For objects: the judges, which see only real images, and so can score any number of generators.
 
     Half of each test identity's images teach the judges. The other half are the generator's inputs.
     """
 
     def __init__(self, training: Labeled, test: Labeled, views: int, classes: Sequence[int], fit: Fit) -> None:
-        test = test.where(np.bincount(test.identities)[test.identities] > 1)
-        self._test = test = test._replace(identities=np.unique(test.identities, return_inverse=True)[1])
+        self._test = test = test.with_company()
         self._identities = len(np.unique(test.identities))
         classes = class_counts(test.identities, classes)
         self._views, self._fit = views, fit
         self._ranks = _rank_within_identity(test.identities)
         teaching, self.inputs = test.where(self._ranks % 2 == 0), test.where(self._ranks % 2 == 1)
-        self.identity_judges = {n: fit(*teaching.where(teaching.identities < n)[:2], n) for n in classes}
+        self._identity_judges = {n: fit(*teaching.where(teaching.identities < n)[:2], n) for n in classes}
         pixels, _, labels = map(np.concatenate, zip(training, teaching, strict=True))
         self._view_judge = fit(pixels, labels, views)
 
-    def other_views(self, generate: Generate, real: Labeled) -> Labeled:
+    def other_views(self, generate: Generate, real: Labeled | None = None) -> Labeled:
         """Each image in every view but its own, which copying would get right."""
+        real = real or self.inputs
         rows, views = np.nonzero(real.views[:, None] != np.arange(self._views))
         return Labeled(generate_views(generate, real.pixels, rows, views, self._views), real.identities[rows], views)
 
+    def features(self, pixels: np.ndarray) -> np.ndarray:
+        return self._identity_judges[max(self._identity_judges)](pixels)[1]
+
     def score(self, images: Labeled) -> dict[str, float]:
         scores: dict[str, float] = {}
-        for classes, judge in self.identity_judges.items():
+        for classes, judge in self._identity_judges.items():
             known = images.where(images.identities < classes)
             logits, _ = judge(known.pixels)
             scores |= {f"identity_top{k}_of_{classes}": top_k(logits, known.identities, k) for k in (1, 5)}
@@ -133,9 +155,3 @@ class ViewProtocol:
             for lesson in (real, both)
         )
         return alone, with_views
-
-    def scores(self, generated: Labeled, few_shot: tuple[float, float] | None) -> ViewScores:
-        real, made = self.score(self.inputs), self.score(generated)
-        if few_shot:
-            real["few_shot_accuracy"], made["few_shot_accuracy"] = few_shot
-        return ViewScores(self._identities, self._views, len(generated.pixels), real, made)

@@ -14,6 +14,8 @@ from tfface.layers.base import Shape, Tensor, serializable
 _OUTSIDE = -1e4
 # Smaller tiles skip more keys, but their matrix products are too small to be fast.
 _TILE = 14
+# One over the variance of the narrowest look, and the cells that it moves for each unit.
+_SHARPEST, _STRIDE = 6.0, 2.0
 
 
 def _spans(size: int, radius: int) -> list[tuple[slice, slice]]:
@@ -66,7 +68,7 @@ def windowed_attention(queries: Tensor, keys: Tensor, values: Tensor, radius: in
             allowed = np.kron(_in_reach(rows, key_rows, radius), _in_reach(columns, key_columns, radius))
             tile = _cut(band_queries, columns, 2)
             weights = _weights(tile, _cut(band_keys, key_columns, 2), allowed)
-            attended = ops.matmul(weights, _flatten(_cut(band_values, key_columns, 2)))
+            attended = ops.matmul(ops.cast(weights, values.dtype), _flatten(_cut(band_values, key_columns, 2)))
             tiles.append(ops.reshape(attended, (-1, *tile.shape[1:3], values.shape[3])))
         bands.append(ops.concatenate(tiles, axis=2))
     return ops.concatenate(bands, axis=1)
@@ -78,13 +80,16 @@ class CNC(keras.Layer):
 
     Each position of the decoder attends to the encoder's positions within `radius` rows and columns.
     A radius of None is global attention, and 0 is a skip connection through a 1x1 convolution.
+
+    With `positions`, keys also say where they are, and each query where it looks. Alike keys are then told apart, so
+    that it can copy a cheek and not only find an eye.
     """
 
-    def __init__(self, radius: int | None = 7, **kwargs: Any) -> None:
+    def __init__(self, radius: int | None = 7, positions: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if radius is not None and radius < 0:
             raise ValueError(f"radius must be at least 0, or None for global attention; got {radius}")
-        self.radius = radius
+        self.radius, self.positions = radius, positions and radius != 0
 
     def build(self, decoder_shape: Shape, encoder_shape: Shape) -> None:
         if None in decoder_shape[1:] or decoder_shape[1:3] != encoder_shape[1:3]:
@@ -100,17 +105,29 @@ class CNC(keras.Layer):
         if self.radius != 0:
             self.query = projection(max(channels // 4, 1), decoder_shape)
             self.key = projection(max(channels // 4, 1), encoder_shape)
+        if self.positions:
+            self.look = keras.layers.Conv2D(3, 1, kernel_initializer="zeros", dtype=self.dtype_policy)
+            self.look.build(decoder_shape)
 
     def _reach(self, x: Tensor) -> int:
         return max(x.shape[1:3]) if self.radius is None else self.radius
 
-    def _queries(self, decoder: Tensor) -> Tensor:
-        return self.query(decoder) * self.query.filters**-0.5
+    def _queries_and_keys(self, decoder: Tensor, encoder: Tensor) -> tuple[Tensor, Tensor]:
+        queries, keys = self.query(decoder) * self.query.filters**-0.5, self.key(encoder)
+        if not self.positions:
+            return queries, keys
+        # The softmax ignores the first term of -|p|²/2 + p.k - |k|²/2, so a Gaussian about p is a dot product.
+        queries, keys, look = (ops.cast(x, "float32") for x in (queries, keys, self.look(decoder)))
+        grid = np.moveaxis(np.indices(decoder.shape[1:3], np.float32), 0, -1) - np.float32(decoder.shape[1] / 2)
+        sharpness, ones = _SHARPEST * ops.sigmoid(look[..., 2:] - 1), ops.ones_like(look[..., 2:])
+        looks = [sharpness * (grid + _STRIDE * look[..., :2]), sharpness]
+        places = ones * np.dstack([grid, -np.square(grid).sum(-1) / 2])
+        return ops.concatenate([queries, *looks], axis=-1), ops.concatenate([keys, places], axis=-1)
 
     def call(self, decoder: Tensor, encoder: Tensor) -> Tensor:
         gathered = self.value(encoder)
         if self.radius != 0:
-            gathered = windowed_attention(self._queries(decoder), self.key(encoder), gathered, self._reach(decoder))
+            gathered = windowed_attention(*self._queries_and_keys(decoder, encoder), gathered, self._reach(decoder))
         return ops.concatenate([decoder, gathered], axis=-1)
 
     def attention_at(self, decoder: Tensor, encoder: Tensor, row: int, column: int) -> Tensor:
@@ -120,5 +137,6 @@ class CNC(keras.Layer):
         allowed = np.kron(_in_reach(rows, slice(0, height), reach), _in_reach(columns, slice(0, width), reach))
         if self.radius == 0:
             return ops.ones_like(decoder[..., 0]) * allowed.reshape(height, width).astype(np.float32)
-        weights = _weights(self._queries(decoder)[:, rows, columns], self.key(encoder), allowed)
+        queries, keys = self._queries_and_keys(decoder, encoder)
+        weights = _weights(queries[:, rows, columns], keys, allowed)
         return ops.reshape(weights, (-1, height, width))

@@ -1,9 +1,10 @@
 """Trains the view generator, with DR-GAN's losses. The supplement gives none: see docs/views.md."""
 
 import keras
+import numpy as np
 from keras import ops
 
-from tfface.core.options import ViewOptions
+from tfface.core.options import NOISE_SIZE, ViewOptions
 from tfface.layers.base import Tensor, centre_pixels
 from tfface.layers.kernels import SMALLEST_FAST_BATCH
 from tfface.methods.base import Objective, RateSchedule, cross_entropy
@@ -11,10 +12,18 @@ from tfface.models import ViewDiscriminator, ViewGenerator
 from tfface.models.storage import build_weights
 
 
+def _favour_views(generator: ViewGenerator, views: int) -> None:
+    """From equal weights, one input for the view is lost among 128 of noise. So it starts with the noise's share."""
+    kernel = generator.decoder[0].conv.kernel
+    gains = np.ones(kernel.shape[-1], np.float32)
+    gains[-NOISE_SIZE - views :] = [NOISE_SIZE**0.5] * views + [NOISE_SIZE**-0.5] * NOISE_SIZE
+    kernel.assign(kernel.numpy() * gains)
+
+
 class ViewMethod:
     """A batch has `images` with their `identities` and `views`, and `wanted_views` and `noise` to generate.
 
-    For the paired loss it also has `pairs`, real images of each identity in the wanted view, and
+    For the paired loss it also has `pairs`, images of each identity in the wanted view, and
     `has_pair`, which is 0 where the data has no such image.
     """
 
@@ -27,39 +36,45 @@ class ViewMethod:
         size, divisor, synchronized = options.image_size, options.width_divisor, options.sync_batch_norm
         cnc_size = options.cnc_size if options.cnc else 0
         self.generator = build_weights(
-            ViewGenerator(views, size, divisor, cnc_size, options.radius, options.aim, synchronized)
+            ViewGenerator(
+                views, size, divisor, cnc_size, options.radius, options.aim, synchronized, options.cnc_positions
+            )
         )
-        self.discriminator = ViewDiscriminator(identities, views, size, divisor, synchronized)
-        self.discriminator(ops.zeros((SMALLEST_FAST_BATCH, size, size, 3)))
+        _favour_views(self.generator, views)
 
         def objective(network: keras.Model, every: int) -> Objective:
             # An optimizer counts its own updates, so its schedule must too.
             rate = RateSchedule(options.learning_rate, -(-options.steps // every), options.rate_drops)
             return Objective((network,), keras.optimizers.Adam(rate, beta_1=0.5), every=every)
 
-        self.objectives = {
-            "generator": objective(self.generator, 1),
-            "discriminator": objective(self.discriminator, options.generator_steps),
-        }
+        self.objectives = {"generator": objective(self.generator, 1)}
+        if options.adversarial_weight:
+            self.discriminator = ViewDiscriminator(identities, views, size, divisor, synchronized)
+            self.discriminator(ops.zeros((SMALLEST_FAST_BATCH, size, size, 3)))
+            self.objectives["discriminator"] = objective(self.discriminator, options.generator_steps)
 
-    def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        identities, wanted = batch["identities"], batch["wanted_views"]
-        inputs = [batch["images"], ops.one_hot(wanted, self.views), batch["noise"]]
-        generated = self.generator(inputs, training=True)
+    def _adversarial_losses(self, batch: dict[str, Tensor], generated: Tensor) -> dict[str, Tensor]:
+        identities = batch["identities"]
         # Two passes: in one, batch norm would let the real images vouch for the generated ones.
         real_identity, real_view = self.discriminator(batch["images"], training=True)
         generated_identity, generated_view = self.discriminator(generated, training=True)
-
-        losses = {
+        return {
             "discriminator": cross_entropy(real_identity, identities)
             + cross_entropy(real_view, batch["views"])
             + cross_entropy(generated_identity, ops.full_like(identities, self.identities)),
             "identity": cross_entropy(generated_identity, identities),
-            "view": cross_entropy(generated_view, wanted),
+            "view": cross_entropy(generated_view, batch["wanted_views"]),
         }
-        losses["generator"] = losses["identity"] + losses["view"]
-        if self.options.paired_weight:
+
+    def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        inputs = [batch["images"], ops.one_hot(batch["wanted_views"], self.views), batch["noise"]]
+        generated, options = self.generator(inputs, training=True), self.options
+        losses = self._adversarial_losses(batch, generated) if options.adversarial_weight else {}
+        if options.paired_weight:
             errors = ops.abs(centre_pixels(generated) - centre_pixels(ops.cast(batch["pairs"], "float32")))
             losses["paired"] = ops.mean(ops.mean(errors, axis=(1, 2, 3)) * batch["has_pair"])
-            losses["generator"] += self.options.paired_weight * losses["paired"]
+        adversarial = losses.get("identity", 0.0) + losses.get("view", 0.0)
+        losses["generator"] = options.adversarial_weight * adversarial + options.paired_weight * losses.get(
+            "paired", 0.0
+        )
         return losses

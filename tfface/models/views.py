@@ -86,6 +86,7 @@ class ViewGenerator(Network):
         radius: int = 7,
         aim: bool = True,
         synchronized: bool = False,
+        positions: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -94,7 +95,7 @@ class ViewGenerator(Network):
         self.cnc_size = cnc_size
         self.encoder = _blocks(tables.encoder, tables.activation, synchronized)
         self.decoder = _blocks(tables.decoder, tables.activation, synchronized, "aim" if aim else "batch", True)
-        self.cnc: Any = CNC(None if radius < 0 else radius) if cnc_size else None
+        self.cnc: Any = CNC(None if radius < 0 else radius, positions) if cnc_size else None
 
     def _encode(self, inputs: list[Tensor], training: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the latent as a 1x1 map, the identity feature, and the encoder's last map of CNC's size."""

@@ -1,5 +1,6 @@
 """Shows a person or object from other sides."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,13 +9,28 @@ from tfface.core.errors import InputError, first_few
 from tfface.core.images import to_uint8
 from tfface.core.options import NOISE_SIZE
 from tfface.core.view_names import view_name
+from tfface.runtime.detector import Detector
+from tfface.runtime.engines.devices import Device
 from tfface.runtime.model import Images, Model, Result, Run, collect, normal_draws
+from tfface.runtime.pose import all_facing
 
 
 class ViewGenerator(Model):
     """A view generator from a run or an exported file. One instance may be shared between threads."""
 
     kind = "view generator"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        threads: int | None = None,
+        *,
+        detector: str | os.PathLike[str] | None = None,
+        device: Device = "auto",
+    ) -> None:
+        """A generator of aligned faces needs the `detector`, to mirror those that look away from the wanted side."""
+        super().__init__(path, threads, device=device)
+        self._detector = Detector(detector) if self.info.turns_crops else None
 
     @property
     def views(self) -> list[str]:
@@ -33,7 +49,14 @@ class ViewGenerator(Model):
 
         def compute(run: Run, pixels: np.ndarray, places: Sequence[int]) -> np.ndarray:
             noise = np.array([noise_at(place) for place in places])
-            return np.stack([to_uint8(run([pixels, np.tile(code, (len(places), 1)), noise])) for code in codes], axis=1)
+
+            def in_view(view: str, code: np.ndarray) -> np.ndarray:
+                faces = (
+                    all_facing(self._detector, pixels, np.full(len(pixels), float(view))) if self._detector else pixels
+                )
+                return to_uint8(run([faces, np.tile(code, (len(places), 1)), noise]))
+
+            return np.stack(list(map(in_view, wanted, codes)), axis=1)
 
         return self._map(images, compute)
 

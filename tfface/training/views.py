@@ -3,6 +3,7 @@
 import dataclasses
 
 import keras
+import numpy as np
 
 from tfface.core.metadata import ModelInfo
 from tfface.evaluation.views import view_grid
@@ -21,12 +22,18 @@ def build_views(job: ViewJob, devices: Devices) -> Training:
     with devices.scope():
         method = ViewMethod(job.options, len(data.images.people), len(data.view_names))
     forward = devices.forward(method.generator)
+    # A frontal face is never mirrored first.
+    shown = (
+        data.images
+        if data.yaws is None
+        else data.images.subset(np.argsort(abs(data.yaws))[: 10 * GRID_IMAGES].tolist())
+    )
 
     def report(step: int) -> Report:
-        return report_grid(job.run, step, view_grid(forward, spread(data.images, GRID_IMAGES), len(data.view_names)))
+        return report_grid(job.run, step, view_grid(forward, spread(shown, GRID_IMAGES), len(data.view_names)))
 
     def finish() -> ModelInfo:
         info = save_model(plain_copy(method.generator), job.run.model)
-        return dataclasses.replace(info, views=list(data.view_names))
+        return dataclasses.replace(info, views=list(data.view_names), turns_crops=data.yaws is not None or None)
 
     return Training(job, method, batches, report, finish, (data.images.unreadable,))

@@ -72,7 +72,7 @@ def generate_images(
         seed: Seed of the styles or noise.
         threads: Threads to infer with. 0 is one a core, up to 8.
         device: Where an .onnx model runs. auto is a GPU if onnxruntime has one.
-        align: An augmenter's images are photos, or with --noalign aligned crops. By default, their size and face tell.
+        align: The faces are in photos, or with --noalign aligned crops. By default, their size and face tell.
         detector: YuNet's .onnx file, to find faces with. By default it is downloaded once.
 
     Returns:
@@ -90,14 +90,15 @@ def generate_images(
     names = list_images(images, unread=True)
     paths = [images / name for name in names]
     with silenced():
-        kind = read_info(model).kind
-    if kind == ViewGenerator.kind:
-        if align or detector:
-            raise InputError(f"{model}: --align and --detector are for augmenters")
-        generator = open_model(ViewGenerator, model, threads, device=device)
+        info = read_info(model)
+    if info.kind == ViewGenerator.kind:
+        if (align or detector) and not info.turns_crops:
+            raise InputError(f"{model}: --align and --detector are for models that were trained on aligned faces")
+        generator = open_model(ViewGenerator, model, threads, device=device, detector=detector)
+        cropper = Cropper(align if info.turns_crops else False, detector, threads or None)
         # A view's name comes from the user's manifest, and must not act as a path.
         tags = [f"view_{quote(view, safe='')}" for view in views or generator.views]
-        results = generator.stream(paths, views, seed=seed)
+        results = generator.stream(cropper.stream(paths), views, seed=seed)
     elif views:
         raise InputError(f"{model}: --views is for view generators")
     else:

@@ -8,7 +8,8 @@ from tfface.core.errors import InputError
 from tfface.core.options import AugmenterOptions, EmbedderOptions, LoopOptions, ViewOptions
 from tfface.core.runs import Run
 from tfface.data.sources.faces import load_labeled, load_unlabeled
-from tfface.data.sources.views import load_views
+from tfface.data.sources.views import layout_of, load_views
+from tfface.runtime.detector import Detector
 from tfface.training.jobs import AugmenterJob, Job, ViewJob
 from tfface.workflows import planning
 from tfface.workflows.import_weights import open_run
@@ -118,14 +119,24 @@ def train_embedder(
 
 @workflow(ViewOptions, LoopOptions)
 def train_views(
-    *, data: Path, out: Path, config: str | None = None, trainer: Trainer = planning.run_job, **options: Any
+    *,
+    data: Path,
+    out: Path,
+    align: bool | None = None,
+    detector: Path | None = None,
+    config: str | None = None,
+    trainer: Trainer = planning.run_job,
+    **options: Any,
 ) -> Run:
     """Trains a generator that shows a person or object from other sides. Test identities are left out.
 
     Args:
-        data: A manifest (path,identity,view), its folder, or a CompCars or Multi-PIE folder.
+        data: One folder of aligned faces a person; a manifest (path,identity,view); or CompCars or Multi-PIE.
         out: The run's folder. The same command resumes it.
-        config: A recipe (compcars, cpu, multipie) or a flagfile. Other options win over it.
+        align: --noalign takes a folder's images for aligned crops, whatever their size. By default, photos are refused.
+        detector: YuNet's .onnx file, to measure poses with. By default it is downloaded once.
+        config: A recipe (compcars, cpu, faces, multipie) or a flagfile. By default, faces for a folder of them, and
+            else cpu. Other options win over it.
         trainer: What runs the checked job, in TensorFlow's place.
         **options: Any other flag of `tfface train views --help`, such as `steps` and `seed`.
 
@@ -135,11 +146,17 @@ def train_views(
     Example:
         >>> tfface.train_views(data="heads", out="runs/views").info().views
     """
-    recipe = Recipe(ViewOptions, config, options, run := Run(out))
+    recipe = Recipe(
+        ViewOptions, config, options, run := Run(out), default="faces" if layout_of(data) == "faces" else "cpu"
+    )
     chosen, loop = recipe.read(ViewOptions), recipe.read(LoopOptions)
     planning.check_sources(out)
     training, _ = load_views(data, chosen.image_size)
     if len(training.images.people) < 2:
         raise InputError(f"{data}: needs at least two training identities; has {len(training.images.people)}")
+    if training.yaws is not None:
+        planning.check_sources(out, data)
+        planning.check_crops(crop_checker(align, detector), run, None, training.images)
+        training = training.with_yaws(Detector(detector))
     trainer(planning.checked(ViewJob(run, chosen, loop, training, recipe.name)))
     return run

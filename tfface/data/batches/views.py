@@ -1,4 +1,4 @@
-"""The view generator's batches: images, the views wanted of them, and real images of those views."""
+"""The view generator's batches: images, the views wanted of them, and images of those views."""
 
 import collections
 from collections.abc import Sequence
@@ -9,7 +9,9 @@ import numpy as np
 from tfface.core.options import NOISE_SIZE, ViewOptions
 from tfface.data.batches import transforms
 from tfface.data.batches.base import LABELED, Batch, Part, Shuffle, each_part
-from tfface.data.sources.views import ViewSet
+from tfface.data.batches.turning import turn
+from tfface.data.sources.views import YAWS, ViewSet
+from tfface.runtime.pose import facing
 
 _PAIR_CANDIDATES = 6
 
@@ -31,11 +33,20 @@ class ViewBatches:
         candidates = [pixels for pixels in map(self._data.images.try_read, chosen) if pixels is not None]
         return min(candidates, key=lambda pixels: cv2.norm(pixels, image, cv2.NORM_L1), default=None)
 
+    def _turned(self, face: np.ndarray, yaw: float, wanted: int, noise: float) -> tuple[np.ndarray, int, np.ndarray]:
+        """A face as the generator will get it, its view, and its pair."""
+        face, yaw = facing(transforms.mirror(face, noise), -yaw if noise < 0.5 else yaw, YAWS[wanted])
+        return face, int(abs(np.subtract(YAWS, yaw)).argmin()), turn(face, yaw, YAWS[wanted])
+
     def __call__(self, step: int, index: int) -> Batch:
         part, data, count = (Part(self._seed, step, index, self._parts), self._data, self._options.batch_size)
-        images, read = zip(*map(data.images.read, part.mine(self._order.take(step, count))), strict=True)
+        images, read = map(list, zip(*map(data.images.read, part.mine(self._order.take(step, count))), strict=True))
         view_noise, pair_noise = part.uniform(count, 2).T
         changes = part.uniform(count, transforms.NOISE_SIZE)
+        identities, views, pairs = data.images.labels[read], data.views[read], None
+        wanted = (view_noise * len(data.view_names)).astype(np.int32)
+        if data.yaws is not None:
+            images, views, pairs = zip(*map(self._turned, images, data.yaws[read], wanted, pair_noise), strict=True)
 
         def varied(originals: Sequence[np.ndarray]) -> np.ndarray:
             """An image and its pair change alike, so that they still show one subject."""
@@ -45,13 +56,13 @@ class ViewBatches:
 
         batch = {
             "images": varied(images),
-            "identities": data.images.labels[list(read)],
-            "views": data.views[list(read)],
-            "wanted_views": (view_noise * len(data.view_names)).astype(np.int32),
+            "identities": identities,
+            "views": np.array(views, np.int32),
+            "wanted_views": wanted,
             "noise": part.normal(count, NOISE_SIZE),
         }
         if self._options.paired_weight:
-            pairs = list(map(self._pair, images, batch["identities"], batch["wanted_views"], pair_noise))
+            pairs = pairs or tuple(map(self._pair, images, identities, wanted, pair_noise))
             batch["has_pair"] = np.array([pair is not None for pair in pairs], np.float32)
             batch["pairs"] = varied([images[0] if pair is None else pair for pair in pairs])
         return batch
