@@ -46,7 +46,8 @@ class FaceProtocol:
 
     def score(self, images: Labeled) -> dict[str, float]:
         """An image with no face is nobody, and its yaw is as far off as any view."""
-        (embeddings, yaws), scores = self._measure(images.pixels), {}
+        embeddings, yaws = self._measure(images.pixels)
+        scores: dict[str, float] = {}
         for classes in self._classes:
             known = images.identities < classes
             cosines = embeddings[known] @ self._gallery[:classes].T

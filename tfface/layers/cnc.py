@@ -15,7 +15,7 @@ _OUTSIDE = -1e4
 # Smaller tiles skip more keys, but their matrix products are too small to be fast.
 _TILE = 14
 # One over the variance of the narrowest look, and the cells that it moves for each unit.
-_SHARPEST, _STRIDE = 6.0, 2.0
+_SHARPEST, _STRIDE = 4.0, 2.0
 
 
 def _spans(size: int, radius: int) -> list[tuple[slice, slice]]:
@@ -112,6 +112,10 @@ class CNC(keras.Layer):
     def _reach(self, x: Tensor) -> int:
         return max(x.shape[1:3]) if self.radius is None else self.radius
 
+    def offsets(self, decoder: Tensor) -> Tensor:
+        """With `positions`: the rows and columns from each query to where it looks."""
+        return _STRIDE * ops.cast(self.look(decoder)[..., :2], "float32")
+
     def _queries_and_keys(self, decoder: Tensor, encoder: Tensor) -> tuple[Tensor, Tensor]:
         queries, keys = self.query(decoder) * self.query.filters**-0.5, self.key(encoder)
         if not self.positions:
@@ -120,7 +124,7 @@ class CNC(keras.Layer):
         queries, keys, look = (ops.cast(x, "float32") for x in (queries, keys, self.look(decoder)))
         grid = np.moveaxis(np.indices(decoder.shape[1:3], np.float32), 0, -1) - np.float32(decoder.shape[1] / 2)
         sharpness, ones = _SHARPEST * ops.sigmoid(look[..., 2:] - 1), ops.ones_like(look[..., 2:])
-        looks = [sharpness * (grid + _STRIDE * look[..., :2]), sharpness]
+        looks = [sharpness * (grid + self.offsets(decoder)), sharpness]
         places = ones * np.dstack([grid, -np.square(grid).sum(-1) / 2])
         return ops.concatenate([queries, *looks], axis=-1), ops.concatenate([keys, places], axis=-1)
 

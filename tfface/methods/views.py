@@ -11,6 +11,8 @@ from tfface.methods.base import Objective, RateSchedule, cross_entropy
 from tfface.models import ViewDiscriminator, ViewGenerator
 from tfface.models.storage import build_weights
 
+GUIDANCE_SHARE = 0.3
+
 
 def _favour_views(generator: ViewGenerator, views: int) -> None:
     """From equal weights, one input for the view is lost among 128 of noise. So it starts with the noise's share."""
@@ -24,7 +26,8 @@ class ViewMethod:
     """A batch has `images` with their `identities` and `views`, and `wanted_views` and `noise` to generate.
 
     For the paired loss it also has `pairs`, images of each identity in the wanted view, and
-    `has_pair`, which is 0 where the data has no such image.
+    `has_pair`, which is 0 where the data has no such image. A pair that was made by turning its image comes with
+    the `offsets` at which CNC would find each part of it.
     """
 
     frozen: tuple[keras.Layer, ...] = ()
@@ -68,13 +71,14 @@ class ViewMethod:
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = [batch["images"], ops.one_hot(batch["wanted_views"], self.views), batch["noise"]]
-        generated, options = self.generator(inputs, training=True), self.options
+        (generated, asking), options = self.generator.generate(inputs, training=True), self.options
         losses = self._adversarial_losses(batch, generated) if options.adversarial_weight else {}
         if options.paired_weight:
             errors = ops.abs(centre_pixels(generated) - centre_pixels(ops.cast(batch["pairs"], "float32")))
             losses["paired"] = ops.mean(ops.mean(errors, axis=(1, 2, 3)) * batch["has_pair"])
-        adversarial = losses.get("identity", 0.0) + losses.get("view", 0.0)
-        losses["generator"] = options.adversarial_weight * adversarial + options.paired_weight * losses.get(
-            "paired", 0.0
-        )
-        return losses
+        if "offsets" in batch:
+            # Left to the pixels, every query looks straight ahead: a step aside blurs before it helps.
+            losses["guidance"] = ops.mean(ops.abs(self.generator.cnc.offsets(asking) - batch["offsets"]))
+        weights = dict.fromkeys(("identity", "view"), options.adversarial_weight)
+        weights |= {"paired": options.paired_weight, "guidance": GUIDANCE_SHARE * options.paired_weight}
+        return losses | {"generator": sum(weight * losses[name] for name, weight in weights.items() if name in losses)}

@@ -108,21 +108,21 @@ class ViewGenerator(Network):
         latent = ops.concatenate([identity, views, noise], axis=1)
         return ops.reshape(latent, (-1, 1, 1, latent.shape[1])), identity, linked
 
-    def call(self, inputs: list[Tensor], training: bool = False) -> Tensor:
-        x, identity, linked = self._encode(inputs, training)
+    def generate(self, inputs: list[Tensor], training: bool) -> tuple[Tensor, Tensor]:
+        """The pixels, and the decoder's map that CNC takes its queries from, or None."""
+        (x, identity, linked), asking = self._encode(inputs, training), None
         for block in self.decoder:
             if linked is not None and x.shape[1] == self.cnc_size:
-                x, linked = self.cnc(x, linked), None
+                asking, x, linked = x, self.cnc(x, linked), None
             x = block(x, identity, training=training)
-        return (ops.tanh(ops.cast(x, "float32")) + 1) * PIXEL_MIDPOINT
+        return (ops.tanh(ops.cast(x, "float32")) + 1) * PIXEL_MIDPOINT, asking
+
+    def call(self, inputs: list[Tensor], training: bool = False) -> Tensor:
+        return self.generate(inputs, training)[0]
 
     def attention_at(self, inputs: list[Tensor], row: int, column: int) -> Tensor:
         """CNC's weights over the input, on its own grid, for one position of the output."""
-        x, identity, linked = self._encode(inputs, training=False)
-        blocks = iter(self.decoder)
-        while x.shape[1] != self.cnc_size:
-            x = next(blocks)(x, identity)
-        return self.cnc.attention_at(x, linked, row, column)
+        return self.cnc.attention_at(self.generate(inputs, False)[1], self._encode(inputs, False)[2], row, column)
 
 
 @serializable

@@ -39,7 +39,6 @@ def _view(yaw: float) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def _sources(yaw: float, wanted: float) -> np.ndarray:
-    """For each pixel of the turned crop, its place in the real one."""
     (real, aligned), (turned, realigned) = _view(yaw), _view(wanted)
     x, y = move(np.indices((FACE_SIZE,) * 2)[::-1].reshape(2, -1).T, cv2.invertAffineTransform(realigned)).T
     rows = np.rint(y - _DOWN[0]).astype(int).clip(0, len(_DOWN) - 1)
@@ -48,8 +47,18 @@ def _sources(yaw: float, wanted: float) -> np.ndarray:
     return move(np.column_stack([x, y]), aligned).reshape(FACE_SIZE, FACE_SIZE, 2).astype(np.float32)
 
 
-def turn(face: np.ndarray, yaw: float, wanted: float) -> np.ndarray:
-    """Takes and gives an aligned 112x112 crop. What was hidden is smeared, and nothing is lit anew."""
+def sources_of(yaw: float, wanted: float) -> np.ndarray:
+    """For each pixel of the turned crop, its (x, y) in the real one."""
     start = _DEGREES_APART * round(yaw / _DEGREES_APART)
-    sources = _sources(start, start + _OVERSHOOT * (wanted - start))
+    return _sources(start, start + _OVERSHOOT * (wanted - start))
+
+
+def turn(face: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """Takes and gives an aligned 112x112 crop. What was hidden is smeared, and nothing is lit anew."""
     return cv2.remap(face, sources, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def offsets_of(sources: np.ndarray, side: int) -> np.ndarray:
+    """On a map of that side, the rows and columns from each cell to its source."""
+    moves = sources.clip(0, FACE_SIZE - 1)[..., ::-1] - np.moveaxis(np.indices(sources.shape[:2], np.float32), 0, -1)
+    return cv2.resize(np.ascontiguousarray(moves), (side, side), interpolation=cv2.INTER_AREA) * (side / FACE_SIZE)

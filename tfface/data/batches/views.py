@@ -9,7 +9,7 @@ import numpy as np
 from tfface.core.options import NOISE_SIZE, ViewOptions
 from tfface.data.batches import transforms
 from tfface.data.batches.base import LABELED, Batch, Part, Shuffle, each_part
-from tfface.data.batches.turning import turn
+from tfface.data.batches.turning import offsets_of, sources_of, turn
 from tfface.data.sources.views import YAWS, ViewSet
 from tfface.runtime.pose import facing
 
@@ -34,19 +34,20 @@ class ViewBatches:
         return min(candidates, key=lambda pixels: cv2.norm(pixels, image, cv2.NORM_L1), default=None)
 
     def _turned(self, face: np.ndarray, yaw: float, wanted: int, noise: float) -> tuple[np.ndarray, int, np.ndarray]:
-        """A face as the generator will get it, its view, and its pair."""
+        """A face as the generator will get it, its view, and where its pair's pixels come from."""
         face, yaw = facing(transforms.mirror(face, noise), -yaw if noise < 0.5 else yaw, YAWS[wanted])
-        return face, int(abs(np.subtract(YAWS, yaw)).argmin()), turn(face, yaw, YAWS[wanted])
+        return face, int(abs(np.subtract(YAWS, yaw)).argmin()), sources_of(yaw, YAWS[wanted])
 
     def __call__(self, step: int, index: int) -> Batch:
         part, data, count = (Part(self._seed, step, index, self._parts), self._data, self._options.batch_size)
         images, read = map(list, zip(*map(data.images.read, part.mine(self._order.take(step, count))), strict=True))
         view_noise, pair_noise = part.uniform(count, 2).T
         changes = part.uniform(count, transforms.NOISE_SIZE)
-        identities, views, pairs = data.images.labels[read], data.views[read], None
+        identities, views, options = data.images.labels[read], data.views[read], self._options
+        sources: Sequence[np.ndarray] = ()
         wanted = (view_noise * len(data.view_names)).astype(np.int32)
         if data.yaws is not None:
-            images, views, pairs = zip(*map(self._turned, images, data.yaws[read], wanted, pair_noise), strict=True)
+            images, views, sources = zip(*map(self._turned, images, data.yaws[read], wanted, pair_noise), strict=True)
 
         def varied(originals: Sequence[np.ndarray]) -> np.ndarray:
             """An image and its pair change alike, so that they still show one subject."""
@@ -61,8 +62,11 @@ class ViewBatches:
             "wanted_views": wanted,
             "noise": part.normal(count, NOISE_SIZE),
         }
-        if self._options.paired_weight:
-            pairs = pairs or tuple(map(self._pair, images, identities, wanted, pair_noise))
+        if options.paired_weight and sources and options.cnc and options.cnc_positions and options.radius:
+            batch["offsets"] = np.array([offsets_of(some, options.cnc_size) for some in sources])
+        if options.paired_weight:
+            real_pairs = map(self._pair, images, identities, wanted, pair_noise)
+            pairs = list(map(turn, images, sources)) if sources else list(real_pairs)
             batch["has_pair"] = np.array([pair is not None for pair in pairs], np.float32)
             batch["pairs"] = varied([images[0] if pair is None else pair for pair in pairs])
         return batch
