@@ -15,6 +15,7 @@ import tensorflow as tf
 from tfface.layers import ConvUnit, PairedConv, ReflectedConv
 from tfface.layers.base import Tensor
 from tfface.layers.graph_step import GraphStep
+from tfface.layers.kernels import SMALLEST_FAST_BATCH
 from tfface.models import EdgeNet, ImportedNet, MobileFaceNet
 
 type Call = Callable[..., Tensor]
@@ -95,7 +96,8 @@ def _level_imported(model: ImportedNet, faces: np.ndarray) -> None:
     """
     readers = collections.Counter(itertools.chain(*model.sources))
     steps = [None, *model.steps]
-    peaks = [[np.abs(x).max(tuple(range(x.ndim - 1))) for x in model.results(face[None])] for face in faces]
+    batches = np.array_split(faces, max(len(faces) // SMALLEST_FAST_BATCH, 1))
+    peaks = [[np.abs(x).max(tuple(range(x.ndim - 1))) for x in model.results(batch)] for batch in batches]
     for place, second in enumerate(model.steps):
         read = source = model.sources[place][0]
         if source and readers[source] == 1 and steps[source].is_scale_free:
