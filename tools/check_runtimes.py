@@ -6,6 +6,7 @@ install's wheels for Arm, and runs under qemu-aarch64-static.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ import tfface
 from tfface.core.folders import list_images
 from tfface.core.images import read_face
 from tfface.core.vectors import cosines
+from tfface.export.options import FLOORS
 from tfface.runtime.survey import sample
 
 ROOT = Path(__file__).parents[1]
@@ -29,6 +31,15 @@ FORMS = {
     "opencv.onnx": {"input": "opencv"},
     "insightface.onnx": {"input": "insightface"},
 }
+NEOVERSE_N1 = """processor : {}
+Features : fp asimd fphp asimdhp asimdrdm asimddp
+CPU implementer : 0x41
+CPU architecture: 8
+CPU variant : 0x3
+CPU part : 0xd0c
+CPU revision : 1
+
+"""
 TFLITE = [name for name in FORMS if name.endswith(".tflite")]
 
 
@@ -37,11 +48,14 @@ def emulated_python(prefix: Path, site: Path) -> list[object]:
         platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 35)]
         wheels = ["--only-binary=:all:", "--python-version=3.14", "--platform=manylinux2014_aarch64", *platforms]
         subprocess.run([sys.executable, "-m", "pip", "install", "-q", *wheels, f"--target={site}", ROOT], check=True)
-    variables = "-E", f"PYTHONPATH={site}", "-E", f"LD_LIBRARY_PATH={prefix / 'lib'}"
+    # Old versions of qemu show the host's processor there, on which both runtimes crash as they start.
+    (root := prefix / "aarch64-conda-linux-gnu/sysroot").joinpath("proc").mkdir(exist_ok=True)
+    (root / "proc/cpuinfo").write_text("".join(NEOVERSE_N1.format(core) for core in range(os.cpu_count())))
+    variables = "-cpu", "neoverse-n1", "-E", f"PYTHONPATH={site}", "-E", f"LD_LIBRARY_PATH={prefix / 'lib'}"
     return [
         "qemu-aarch64-static",
         "-L",
-        prefix / "aarch64-conda-linux-gnu/sysroot",
+        root,
         *variables,
         prefix / "bin/python3.14",
     ]
@@ -79,10 +93,12 @@ def main() -> None:
                 print(f"{label}, {form}: FAILED ({done.returncode}): {done.stderr[-600:]}")
                 failed = True
                 continue
-            worst = cosines(np.load(found), tfface.Embedder(model, align=False).embed(faces)).min()
-            floor = 0.999 if FORMS[form].get("precision") == "int8" else 0.9999
-            # Another version of the runtime rounds int8 in other places.
-            floor = 0.99 if probe == "tflite_runtime" and floor == 0.999 else floor
+            precision = FORMS[form].get("precision", "fp32")
+            reference, floor = model, 0.999 if precision == "int8" else 0.9999
+            # Another version rounds int8 in other places, so it is held to what an export is.
+            if probe == "tflite_runtime":
+                reference, floor = flags.out / "fp32.tflite", FLOORS["embedder"][precision].worst
+            worst = cosines(np.load(found), tfface.Embedder(reference, align=False).embed(faces)).min()
             failed |= not worst >= floor
             print(f"{label} on {done.stdout.split()[-1]}, {form}: worst cosine {worst:.6f} (floor {floor})", flush=True)
     sys.exit(int(failed))

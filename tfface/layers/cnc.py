@@ -116,7 +116,7 @@ class CNC(keras.Layer):
         """With `positions`: the rows and columns from each query to where it looks."""
         return _STRIDE * ops.cast(self.look(decoder)[..., :2], "float32")
 
-    def _queries_and_keys(self, decoder: Tensor, encoder: Tensor) -> tuple[Tensor, Tensor]:
+    def _queries_and_keys(self, decoder: Tensor, encoder: Tensor, offsets: Tensor = None) -> tuple[Tensor, Tensor]:
         queries, keys = self.query(decoder) * self.query.filters**-0.5, self.key(encoder)
         if not self.positions:
             return queries, keys
@@ -124,14 +124,18 @@ class CNC(keras.Layer):
         queries, keys, look = (ops.cast(x, "float32") for x in (queries, keys, self.look(decoder)))
         grid = np.moveaxis(np.indices(decoder.shape[1:3], np.float32), 0, -1) - np.float32(decoder.shape[1] / 2)
         sharpness, ones = _SHARPEST * ops.sigmoid(look[..., 2:] - 1), ops.ones_like(look[..., 2:])
-        looks = [sharpness * (grid + self.offsets(decoder)), sharpness]
+        looks = [sharpness * (grid + (self.offsets(decoder) if offsets is None else offsets)), sharpness]
         places = ones * np.dstack([grid, -np.square(grid).sum(-1) / 2])
         return ops.concatenate([queries, *looks], axis=-1), ops.concatenate([keys, places], axis=-1)
 
-    def call(self, decoder: Tensor, encoder: Tensor) -> Tensor:
+    def call(self, decoder: Tensor, encoder: Tensor, offsets: Tensor = None) -> Tensor:
+        """Known `offsets` stand in for its own."""
         gathered = self.value(encoder)
         if self.radius != 0:
-            gathered = windowed_attention(*self._queries_and_keys(decoder, encoder), gathered, self._reach(decoder))
+            offsets = None if offsets is None else ops.cast(offsets, "float32")
+            gathered = windowed_attention(
+                *self._queries_and_keys(decoder, encoder, offsets), gathered, self._reach(decoder)
+            )
         return ops.concatenate([decoder, gathered], axis=-1)
 
     def attention_at(self, decoder: Tensor, encoder: Tensor, row: int, column: int) -> Tensor:

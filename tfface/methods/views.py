@@ -48,7 +48,9 @@ class ViewMethod:
         def objective(network: keras.Model, every: int) -> Objective:
             # An optimizer counts its own updates, so its schedule must too.
             rate = RateSchedule(options.learning_rate, -(-options.steps // every), options.rate_drops)
-            return Objective((network,), keras.optimizers.Adam(rate, beta_1=0.5), every=every)
+            return Objective(
+                (network,), keras.optimizers.Adam(rate, beta_1=0.5 if options.adversarial_weight else 0.9), every=every
+            )
 
         self.objectives = {"generator": objective(self.generator, 1)}
         if options.adversarial_weight:
@@ -71,7 +73,8 @@ class ViewMethod:
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = [batch["images"], ops.one_hot(batch["wanted_views"], self.views), batch["noise"]]
-        (generated, asking), options = self.generator.generate(inputs, training=True), self.options
+        # With its own early guesses of the offsets, it would learn to blur.
+        (generated, asking), options = self.generator.generate(inputs, True, batch.get("offsets")), self.options
         losses = self._adversarial_losses(batch, generated) if options.adversarial_weight else {}
         if options.paired_weight:
             errors = ops.abs(centre_pixels(generated) - centre_pixels(ops.cast(batch["pairs"], "float32")))

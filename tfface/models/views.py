@@ -108,12 +108,12 @@ class ViewGenerator(Network):
         latent = ops.concatenate([identity, views, noise], axis=1)
         return ops.reshape(latent, (-1, 1, 1, latent.shape[1])), identity, linked
 
-    def generate(self, inputs: list[Tensor], training: bool) -> tuple[Tensor, Tensor]:
+    def generate(self, inputs: list[Tensor], training: bool, offsets: Tensor = None) -> tuple[Tensor, Tensor]:
         """The pixels, and the decoder's map that CNC takes its queries from, or None."""
         (x, identity, linked), asking = self._encode(inputs, training), None
         for block in self.decoder:
             if linked is not None and x.shape[1] == self.cnc_size:
-                asking, x, linked = x, self.cnc(x, linked), None
+                asking, x, linked = x, self.cnc(x, linked, offsets=offsets), None
             x = block(x, identity, training=training)
         return (ops.tanh(ops.cast(x, "float32")) + 1) * PIXEL_MIDPOINT, asking
 
