@@ -91,6 +91,25 @@ def _to_float16(proto: onnx.ModelProto, model: keras.Model) -> onnx.ModelProto:
     return half.model
 
 
+def _dense_as_convolutions(graph: onnx.GraphProto) -> None:
+    """On Turing, TensorRT-RTX has no float32 product of matrices, though it has such convolutions."""
+    kernels, nodes = {tensor.name: tensor for tensor in graph.initializer}, []
+    graph.initializer.append(numpy_helper.from_array(np.array([2, 3]), "map axes"))
+    for node in graph.node:
+        if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in kernels:
+            nodes.append(node)
+            continue
+        kernel, name = numpy_helper.to_array(kernels[node.input[1]]), node.name
+        graph.initializer.append(numpy_helper.from_array(kernel.T[..., None, None], f"{name}/1x1"))
+        nodes += [
+            onnx.helper.make_node("Unsqueeze", [node.input[0], "map axes"], [f"{name}/in"], f"{name}/in"),
+            onnx.helper.make_node("Conv", [f"{name}/in", f"{name}/1x1", *node.input[2:]], [f"{name}/out"], name),
+            onnx.helper.make_node("Squeeze", [f"{name}/out", "map axes"], node.output, f"{name}/out"),
+        ]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
 def _drop_unused(graph: onnx.GraphProto) -> None:
     used = {name for node in graph.node for name in node.input}
     for tensor in [tensor for tensor in graph.initializer if tensor.name not in used]:
@@ -102,6 +121,8 @@ def to_onnx(model: keras.Model, info: ModelInfo, options: ExportOptions, calibra
     proto = _convert(model, info)
     if info.convention != "rgb":
         _take_convention(proto.graph, parse_convention(info.convention))
+    if options.turing:
+        _dense_as_convolutions(proto.graph)
     if options.precision == "fp16":
         proto = _to_float16(proto, model)
     elif options.precision == "int8":

@@ -21,7 +21,7 @@ from tfface.runtime.engines.litert import Session
 from tfface.runtime.engines.tflite_file import DYNAMIC_VERSIONS, pack, store_in_int8
 
 # The first TFLite that runs each with int8 weights on float inputs.
-_RUNTIME_FOR_DYNAMIC = {schema.BuiltinOperator.CONV_2D: (2, 3, 0), schema.BuiltinOperator.TRANSPOSE_CONV: (2, 17, 0)}
+_RUNTIME_FOR_DYNAMIC = {schema.BuiltinOperator.CONV_2D: (2, 4, 0), schema.BuiltinOperator.TRANSPOSE_CONV: (2, 15, 0)}
 
 
 def convert(graph: Any, options: ExportOptions, calibration: Sequence[np.ndarray] = ()) -> bytes:

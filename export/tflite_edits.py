@@ -36,7 +36,7 @@ def _code_of(model: schema.ModelT, kind: int) -> int:
 
 
 def dense_as_convolution(model: schema.ModelT, graph: schema.SubGraphT, dense: schema.OperatorT) -> None:
-    """A dense layer with a scale for each output needs TFLite 2.17, and the same 1x1 convolution only 2.3."""
+    """A dense layer with a scale for each output needs TFLite 2.17, and the same 1x1 convolution only 2.4."""
 
     def tensor(shape: list[int], kind: int = schema.TensorType.FLOAT32, content: bytes = b"") -> int:
         graph.tensors.append(schema.TensorT(shape, kind, add_buffer(model, content) if content else 0))

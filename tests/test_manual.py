@@ -61,7 +61,7 @@ def test_a_python_block_runs(place, folder, tmp_path, monkeypatch, request):
     read = recipes.Recipe.read
 
     def read_shortened(recipe, cls):
-        recipe.values |= {"steps": 2, "batch_size": 16, "crop": 24, "reports": 1}
+        recipe.values |= {"steps": 2, "batch_size": 16, "crop": 24, "reports": 1, "fit_camera": False}
         return read(recipe, cls)
 
     monkeypatch.setattr(recipes.Recipe, "read", read_shortened)

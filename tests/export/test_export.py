@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 import tfface
@@ -21,6 +22,7 @@ from tfface.layers import ConvUnit
 from tfface.models import Generator, ViewGenerator, build_backbone, iresnet
 from tfface.models.base import Backbone
 from tfface.models.storage import load_model, save_model
+from tfface.runtime.engines import open_engine, tensorrt
 from tfface.runtime.engines.tensorrt import NoGpuError
 
 FACES = faces(5, 900).astype(np.float32)
@@ -126,6 +128,12 @@ def test_tflite(run, tmp_path):
         assert_one_xnnpack_partition(interpreter)
         assert_agrees(run, precision, infer)
         sizes[precision] = path.stat().st_size
+    flat = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    stored = {entry.name: bytes(flat.buffers[entry.buffer].data) for entry in flat.metadata}
+    assert stored[b"TFLITE_METADATA"][4:8] == b"M001"
+    # TFLite 2.14 has no later one.
+    assert all(code.version <= 10 for code in flat.operatorCodes)
+    assert int(stored[b"min_runtime_version"].split(b".")[0]) == 2
     assert sizes["fp16"] < 0.6 * sizes["fp32"]
     assert sizes["int8"] < 0.5 * sizes["fp32"]
 
@@ -287,6 +295,44 @@ def test_tensorrt_builds(run, precision, tmp_path, capsys):
     assert dataclasses.replace(Run(run).info(), precision=precision).to_json().encode() in path.read_bytes()
     report = capsys.readouterr().out
     assert ("NOT RUN" in report) != ("in TensorRT on the GPU" in report)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx")
+@pytest.mark.parametrize("precision", COSINES)
+def test_tensorrt_builds_for_turing(trained, precision, tmp_path):
+    """It has no float32 product of matrices, and the builder refuses one."""
+    export(trained / "embedder", tmp_path / "a.engine", "--turing", f"--precision={precision}")
+
+
+def test_an_engine_from_another_builder_takes_the_metadata_of_its_own_onnx(trained, run_with, tmp_path):
+    engine = tmp_path / "a.engine"
+    with pytest.raises(tfface.InputError, match=r"not built by tfface.*a\.onnx"):
+        tensorrt.source_of(engine)
+    export(trained / "embedder", tmp_path / "a.onnx")
+    source = tensorrt.source_of(engine)
+    assert source.info == Run(trained / "embedder").info()
+    # Runs stand in for the engine: this shows nothing of TensorRT itself.
+    tensorrt.check_against(source, open_engine(trained / "embedder", 1), engine)
+    with pytest.raises(tfface.InputError, match="does not compute what"):
+        tensorrt.check_against(source, open_engine(run_with(build_backbone("edge", 128)), 1), engine)
+
+
+def test_a_device_that_cannot_be_had_is_refused_with_the_remedy(trained, tmp_path):
+    path = export(trained / "embedder", tmp_path / "a.onnx")
+    assert tfface.Embedder(path, device="cpu").size == 128
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        with pytest.raises(tfface.InputError, match="onnxruntime-gpu"):
+            tfface.embed_images(model=path, images=tmp_path, out=tmp_path / "a.npz", device="gpu")
+    (tmp_path / "a.tflite").write_text("never opened")
+    with pytest.raises(tfface.InputError, match=r"export it to \.onnx"):
+        tfface.Embedder(tmp_path / "a.tflite", device="gpu")
+
+
+def test_opencvs_recogniser_takes_the_form_made_for_it(trained, tmp_path):
+    path = export(trained / "embedder", tmp_path / "a.onnx", "--input=opencv")
+    recogniser = cv2.FaceRecognizerSF.create(str(path), "")
+    found = [recogniser.feature(face[..., ::-1].astype(np.uint8))[0].copy() for face in FACES]
+    assert_agrees(trained / "embedder", "fp32", lambda _: found)
 
 
 @needs_tensorrt

@@ -1,3 +1,3 @@
 """Errors, files, images, threads, options and stored formats. It imports nothing else of tfface."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
