@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import keras
 import numpy as np
@@ -37,6 +38,26 @@ def test_generated_views_train_an_embedder_beside_the_real_faces(view_run, drawn
     flags = [f"--labeled={real}", f"--labeled={tmp_path / 'made'}", "--steps=1", "--holdout=0"]
     assert run_cli("train", "embedder", *flags, f"--out={tmp_path / 'run'}") == 0
     assert "288 faces of 24 people" in capsys.readouterr().err
+
+
+def test_a_folder_of_faces_trains_a_generator_that_a_real_recogniser_judges(real_data, cache, tmp_path, capsys):
+    people = [person for person in sorted((real_data / "lfw/test").iterdir()) if len(list(person.iterdir())) == 2]
+    for person in people[:20]:
+        shutil.copytree(person, tmp_path / "faces" / person.name)
+    run = tfface.train_views(data=tmp_path / "faces", steps=2, batch_size=2, width_divisor=16, out=tmp_path / "run")
+    assert run.info().views == ["-30", "-15", "0", "15", "30"]
+    scores = tfface.evaluate_views(model=run, data=tmp_path / "faces", out=tmp_path / "scores")
+    assert scores.copied["identity_top1_of_4"] == scores.mirrored["identity_top1_of_4"] == 1
+    assert scores.copied["yaw_error_degrees"] >= max(15, scores.mirrored["yaw_error_degrees"])
+    # Two steps make no face.
+    assert scores.generated["identity_top1_of_4"] < 0.5
+
+    photos = sorted((real_data / "photos/people").iterdir())[0]
+    made = tfface.generate_images(model=run, images=photos, views="30", out=tmp_path / "made")
+    expected = tfface.ViewGenerator(run).generate(tfface.Aligner().align(photos / made.images[0]), "30", seed=0)
+    np.testing.assert_allclose(read_face(tmp_path / f"made/{made.images[0]}.view_30.png", 112), expected[0, 0], atol=1)
+    assert run_cli("train", "views", f"--data={real_data / 'photos/people'}", f"--out={tmp_path / 'other'}") == 2
+    assert "tfface align" in capsys.readouterr().err
 
 
 def test_the_python_api(view_run):

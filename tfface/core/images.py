@@ -18,7 +18,7 @@ from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, UnidentifiedImageErr
 from tfface.core.bit_depth import decode_deep
 from tfface.core.errors import InputError, MissingExtraError, is_out_of_memory, require_extra
 from tfface.core.files import atomic
-from tfface.core.jpeg import decode_jpeg
+from tfface.core.jpeg import decode_jpeg, decode_plain, plain_size
 
 #: All that 0.3.0 and earlier took for images.
 FIRST_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm"})
@@ -38,6 +38,7 @@ ARRAY_NAME = "an image array"
 #: (left, top, right, bottom), as for slices.
 type Box = tuple[int, int, int, int]
 
+_MOST_CROP_BYTES = 2**16
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "GIF", "TIFF", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _JPEG_OPTIONS: dict[str, Any] = {"format": "JPEG", "quality": 95, "subsampling": 0}
@@ -178,11 +179,26 @@ def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(pixels, (size, size), interpolation=method)
 
 
+def _small_jpeg(path: Source) -> bytes:
+    """The start of what may be a crop's JPEG, and else nothing. Pillow would take most of its time."""
+    if isinstance(path, Encoded):
+        return path.data
+    try:
+        if os.fspath(path).endswith((".jpg", ".jpeg")):
+            with open(path, "rb", buffering=0) as file:
+                return file.read(_MOST_CROP_BYTES)
+    except (OSError, ValueError):
+        pass
+    return b""
+
+
 def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
     """Returns a square crop as (size, size, 3) RGB uint8, or raises InputError with the file and cause.
 
     With a `box`, the file may have any shape: the square around the box is cut out, padded with black.
     """
+    if not box and plain_size(data := _small_jpeg(path)) == (size, size) and (crop := decode_plain(data)) is not None:
+        return crop
     with _opened(path, MAX_PIXELS) as image:
         if not box:
             _check_shape(path, *image.size)
@@ -192,6 +208,8 @@ def read_face(path: Source, size: int, box: Box | None = None) -> np.ndarray:
 
 def read_size(path: Source) -> tuple[int, int]:
     """The width and height as stored, from the header alone."""
+    if (size := plain_size(_small_jpeg(path))) and math.prod(size) <= MAX_PHOTO_PIXELS:
+        return size
     with _opened(path, MAX_PHOTO_PIXELS) as image:
         return image.size
 

@@ -7,6 +7,8 @@ import simplejpeg
 from PIL import ImageFile
 
 _END = b"\xff\xd9"
+# The segment of EXIF and XMP, either of which may turn the picture.
+_TAGS = b"\xff\xe1"
 _BROKEN = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 # Before a restart marker, or the end.
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd[0-79]")
@@ -46,6 +48,29 @@ def _is_damaged(data: bytes, warning: str) -> bool:
     # Padding is one byte repeated, and the decoder has used none of it for pixels.
     filler = end - len(data[:end].rstrip(data[end - 1 : end]))
     return unread > 0 and abs(filler - unread) > _FEW_BYTES
+
+
+def plain_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height of a JPEG with no tags and no sign of damage, which needs nothing of Pillow. Else None."""
+    if (
+        not (data.startswith(b"\xff\xd8") and data.endswith(_END))
+        or _TAGS in data[: _scan_start(data)]
+        or _has_hole(data)
+    ):
+        return None
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
+    return (width, height) if colours in ("YCbCr", "Gray") else None
+
+
+def decode_plain(data: bytes) -> np.ndarray | None:
+    """None at any warning, for `decode_jpeg` to judge."""
+    try:
+        return simplejpeg.decode_jpeg(data, "RGB")
+    except ValueError:
+        return None
 
 
 def decode_jpeg(image: ImageFile.ImageFile) -> np.ndarray | None:
