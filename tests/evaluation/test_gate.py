@@ -38,6 +38,21 @@ def test_a_person_whom_the_clusters_split_does_not_count_against_the_better_mode
     assert gate.objection is None
 
 
+def test_faces_that_the_old_model_failed_to_link_count_in_the_new_ones_favour():
+    """Each person's last three faces are poor, so that only the first three were set aside."""
+    is_poor = np.arange(240) % 6 >= 3
+    order = np.r_[np.flatnonzero(~is_poor[:150]), np.flatnonzero(is_poor[:150])]
+    both = [seen(np.where(is_poor, poor, 0.9)[:, None]) for poor in (3.0, 1.2)]
+
+    def misses(rows):
+        aside, known = [units[rows] for units in both], [units[150:] for units in both]
+        return judge(aside, PEOPLE[rows], np.arange(len(rows)), known, 15, None, 1.0, len(rows) - 75).real
+
+    assert not misses(order[:75]).fell
+    assert misses(order).fell
+    assert misses(order).pairs == 25 * (3 + 9)
+
+
 def test_a_model_that_merges_people_is_refused_though_its_misses_fall():
     merged = np.where((PEOPLE < 12)[:, None], CENTRES + CENTRES[6 * (PEOPLE ^ 1)], CENTRES)
     gate = gate_of(seen(0.7), unit(merged + 0.5 * NOISE).astype(np.float32))

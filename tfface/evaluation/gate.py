@@ -98,10 +98,12 @@ def judge(
     known_people: int,
     filmed: Both | None,
     kept: float,
+    bystanders: int = 0,
 ) -> Gate:
     """`known` faces, of the people who were trained on, add strangers. `filmed` has a pair in each two rows.
 
-    `kept` is the new model's `loyalty`.
+    `kept` is the new model's `loyalty`. The last `bystanders` of `aside` were not set aside, nor trained on. Among them
+    are those faces of the set-aside people that the old model missed; without them it would seem to miss few.
     """
     differ, count = np.triu(people[:, None] != people), len(np.unique(people)) + known_people
     scales = [_strangers(*faces, differ, count) for faces in zip(aside, known, strict=True)]
@@ -124,6 +126,7 @@ def judge(
         return Misses(float(before.mean()), float(after.mean()), len(first), float(error))
 
     same = np.triu(people[:, None] == people, 1)
+    same[len(people) - bystanders :] = False
     # A track's frames share their light and background, which a worse model might key on.
     apart = same & (tracks[:, None] != tracks)
     real = misses(aside, *np.nonzero(apart if apart.sum() * _TELLING_SHARE >= _FEWEST_MISSES else same))

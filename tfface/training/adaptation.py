@@ -58,21 +58,23 @@ def _measure_floor(junk: np.ndarray, old_qualities: np.ndarray, meter: QualityMe
 
 def _examine(job: AdaptJob, embed: Embed, embed_old: Embed, info: ModelInfo) -> tuple[Gate, ModelInfo]:
     exam, old, clear_pixels = job.exam, job.init.info(), job.exam.clear.pixels()
-    footage, clear = normalise(embed(exam.footage.pixels()), np.float32), embed(clear_pixels)
-    views = exam.footage.vectors, footage
+    untrained, clear = exam.footage + exam.bystanders, embed(clear_pixels)
+    views = untrained.vectors, normalise(embed(untrained.pixels()), np.float32)
     # By both models together, since either alone would favour itself.
-    people = find_people_centred(views, exam.footage.tracks, exam.footage.frames, job.same_person)
+    people = find_people_centred(views, untrained.tracks, untrained.frames, job.same_person)
     is_fair = exam.told_apart and exam.told_apart[1] <= MOST_TOLD_APART
     filmed = (exam.filmed[1], embed(exam.filmed[0])) if exam.filmed and is_fair else None
     known = exam.known.vectors, normalise(embed(exam.known.pixels()), np.float32)
     kept = loyalty(exam.clear.vectors, clear, exam.clear.people)
     if old.space and (earlier := Review.load(job.init.review).gate):
         kept *= earlier.loyalty
-    gate = judge(views, people, exam.footage.tracks, known, len(np.unique(exam.known.people)), filmed, kept)
+    known_people = len(np.unique(exam.known.people))
+    gate = judge(views, people, untrained.tracks, known, known_people, filmed, kept, len(exam.bystanders))
     # A model that was turned away gets no thresholds, and opens no gallery of the old one.
     if gate.objection:
         return gate, info
 
+    footage, people = views[1][: len(exam.footage)], people[: len(exam.footage)]
     groups = [(footage, exam.footage), (clear, exam.clear)]
     if len(np.unique(people)) < _ENOUGH_PEOPLE:
         groups.append((known[1], exam.known))

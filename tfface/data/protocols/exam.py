@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfface.core.vectors import normalise
+from tfface.data.batches.lessons import FEWEST_IN_A_CLUSTER
 from tfface.data.sources.footage import Footage
 from tfface.evaluation.gate import told_apart
 from tfface.runtime.camera import Camera
@@ -13,6 +14,7 @@ from tfface.runtime.imaging import Amounts, film
 
 _FILMED_PAIRS = 150
 _JUDGED_FACES, _KNOWN_FACES = 600, 300
+_BYSTANDERS = 2000
 _JUNK_EACH = 24
 # Past all recognition: tiny, dark and noisy, and smeared.
 _SPOILED = (
@@ -25,6 +27,8 @@ _SPOILED = (
 @dataclass(frozen=True)
 class Exam:
     footage: Footage
+    #: Faces in no cluster, which were not trained on either.
+    bystanders: Footage
     #: Some of the footage that is trained on.
     known: Footage
     #: Clean faces, or else the best of that footage.
@@ -62,4 +66,5 @@ def set_exam(
         )
     faces = footage[np.arange(_JUNK_EACH) % len(footage)].pixels()
     junk = np.array([*(film(face, amounts, rng) for amounts in _SPOILED for face in faces), *faces[:, ::-1]])
-    return Exam(footage, trained[:_KNOWN_FACES], clear, filmed, verdicts, (junk, old.assess(junk)[1]))
+    bystanders = trained[trained.company < FEWEST_IN_A_CLUSTER][:_BYSTANDERS]
+    return Exam(footage, bystanders, trained[:_KNOWN_FACES], clear, filmed, verdicts, (junk, old.assess(junk)[1]))

@@ -42,6 +42,11 @@ class Footage:
     def __getitem__(self, rows: np.ndarray | slice) -> "Footage":
         return Footage(*(getattr(self, field.name)[rows] for field in dataclasses.fields(self)))
 
+    def __add__(self, other: "Footage") -> "Footage":
+        return Footage(
+            *(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in dataclasses.fields(self))
+        )
+
     def read(self, row: int) -> np.ndarray:
         return read_face(Encoded("a face of the footage", self.crops[row]), FACE_SIZE)
 
