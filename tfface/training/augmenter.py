@@ -11,7 +11,7 @@ from tfface.core.images import tile, to_uint8
 from tfface.core.metadata import ModelInfo
 from tfface.core.options import STYLE_SIZE
 from tfface.data.batches.selection import Augment, with_camera
-from tfface.data.camera.fit import fit_camera
+from tfface.data.camera.fit import fit_camera, without_junk
 from tfface.data.sources.faces import FaceSet
 from tfface.evaluation.style_gap import style_gaps
 from tfface.methods.augmenter import AugmenterMethod
@@ -73,7 +73,8 @@ def build_augmenter(job: AugmenterJob, devices: Devices) -> Training:
         info, network = save_model(generator, job.run.model), devices.forward(generator)
         clean, target = (spread(faces, min(len(faces), FIT_FACES)) for faces in (job.labeled, job.unlabeled))
         if job.options.fit_camera:
-            stored = fit_camera(_augmented(network, clean), target, job.loop.seed, fixed_pattern=False).to_text()
+            generated, seed = _augmented(network, clean), job.loop.seed
+            stored = without_junk(fit_camera(generated, target, seed, fixed_pattern=False), generated, seed).to_text()
             model_id = hashlib.sha256((info.model_id + stored).encode()).hexdigest()[:16]
             info, camera = (
                 dataclasses.replace(info, model_id=model_id, camera=stored),

@@ -1,5 +1,6 @@
 """Learns a camera from its footage and any clean faces."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from tfface.core.progress import counted
 from tfface.core.threads import default_threads, in_threads
 from tfface.data.camera.traces import traces
+from tfface.runtime.appearance import rate_appearance
 from tfface.runtime.camera import LOWEST, Camera
+from tfface.runtime.quality import FLOOR
 
 SHOTS = 800
 _ROUNDS = 14
@@ -17,6 +20,7 @@ _LONGEST_MOVE = 0.3
 # Each round takes this off every amount, so that a fault of which the footage shows no trace dies out.
 _THRIFT = 0.008
 _DITHER = 0.05
+_TRIALS = 2
 
 
 def _first_shots(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -67,3 +71,15 @@ def fit_camera(clean: np.ndarray, footage: np.ndarray, seed: int, fixed_pattern:
         pattern = _fixed_pattern(faces, footage) if is_due else (camera.gain, camera.offset)
         camera = Camera((shots - shots.clip(-_THRIFT, _THRIFT)).clip(LOWEST, 1), *pattern)
     return camera
+
+
+def without_junk(camera: Camera, faces: np.ndarray, seed: int) -> Camera:
+    """Leaves out up to half of the shots, if they leave a face too poor to judge: its label would then be noise."""
+    rng = np.random.default_rng(seed)
+
+    def quality(shot: int) -> float:
+        filmed = (camera(face, rng, shot) for face in faces[rng.integers(len(faces), size=_TRIALS)])
+        return float(np.mean([rate_appearance(face.astype(np.float32)) for face in filmed]))
+
+    qualities = np.array([quality(shot) for shot in range(len(camera.shots))])
+    return dataclasses.replace(camera, shots=camera.shots[qualities >= min(FLOOR, np.median(qualities))])
