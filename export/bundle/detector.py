@@ -26,7 +26,7 @@ from tfface.runtime.yunet import OVERLAP
 OUTPUTS = ("boxes", "landmarks", "scores")
 SEARCH_SIDE = 640
 MOST_FACES = 32
-_TAPS = 2
+_SEARCH_TAPS, _LOOK_TAPS = 2, 4
 
 
 def _is_tilted(landmarks: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def _is_tilted(landmarks: Tensor) -> Tensor:
 def _look_again(network: onnx.GraphProto, frame: Frame, landmarks: Tensor, is_needed: Tensor) -> Tensor:
     def look(count: Tensor, _: Tensor, landmarks: Tensor) -> tuple[Tensor, ...]:
         fit = Similarity.fit(landmarks, LOOK_TEMPLATE)
-        boxes, points, scores = candidates(network, cut(frame, fit, LOOK_SIDE, _TAPS, extend=False))
+        boxes, points, scores = candidates(network, cut(frame, fit, LOOK_SIDE, _LOOK_TAPS, extend=False))
         offsets = boxes[:, :2] + boxes[:, 2:] / 2 - LOOK_SIDE / 2
         scores *= tf.cast(tf.reduce_sum(offsets * offsets, 1) < (LOOK_SIDE / 6) ** 2, tf.float32)
         seen, is_found = tf.gather(points, tf.argmax(scores, 0, tf.int32)), tf.reduce_max(scores) >= CONFIDENT
@@ -55,7 +55,7 @@ def _covered(boxes: Tensor, box: Tensor) -> Tensor:
 
 def _search(network: onnx.GraphProto, frame: Frame, step: Tensor) -> tuple[Tensor, ...]:
     """Each candidate's box, landmarks, score, and its rank among those of one face, which is 0 if it is none."""
-    copy = resample(frame, tf.zeros(2), step, SEARCH_SIDE, _TAPS, extend=False)[None]
+    copy = resample(frame, tf.zeros(2), tf.stack([step, step]), SEARCH_SIDE, _SEARCH_TAPS, extend=False)[None]
     extent = tf.cast(frame.size, tf.float32) / step
     boxes, points, scores = candidates(network, copy, extent)
     ranks = scores * tf.cast(boxes[:, 2] >= tf.maximum(MIN_WIDTH / step, NARROWEST), tf.float32)

@@ -26,24 +26,26 @@ def frame_signature(capacity: int) -> list[tf.TensorSpec]:
 
 
 def resample(frame: Frame, corner: Tensor, step: Tensor, side: int, most_taps: int, extend: bool) -> Tensor:
-    """A square whose pixels each average `step` by `step` of the frame's. Past its edge is black, or that edge."""
-    taps = tf.where(step > 1, tf.cast(tf.minimum(tf.math.ceil(2 * step), most_taps), tf.int32), 1)
-    last = frame.size[:, None] - 1
+    """A square whose pixels each average `step` of the frame's, across and down. Past its edge is black, or that edge.
 
-    def places(offset: Tensor) -> Tensor:
-        return tf.cast(tf.floor(corner[:, None] + (np.arange(side, dtype=np.float32) + offset) * step), tf.int32)
+    The average is exact where it takes at most `most_taps` pixels each way, and otherwise of so many evenly apart.
+    """
+    needed = tf.math.ceil(widest := tf.reduce_max(step)) + tf.cast(widest > 1, tf.float32)
+    taps, last, step = tf.minimum(needed, most_taps), frame.size[:, None] - 1, step[:, None]
+    starts = corner[:, None] + np.arange(side, dtype=np.float32) * step
 
     def add(tap: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
-        offset = (tf.cast(tf.stack([tap % taps, tap // taps]), tf.float32) + 0.5) / tf.cast(taps, tf.float32)
-        columns, rows = tf.unstack(tf.maximum(tf.minimum(places(offset[:, None]), last), 0))
-        return tap + 1, total + tf.cast(tf.gather(frame.pixels, rows[:, None] * frame.size[0] + columns), tf.float32)
+        down = tf.floor((tap + 0.5) / taps)
+        numbers = tf.stack([tap - down * taps, down])[:, None]
+        places = tf.floor(starts + tf.where(needed > taps, (numbers + 0.5) / taps * step, numbers))
+        overlaps = tf.nn.relu(tf.minimum(places + 1, starts + step) - tf.maximum(places, starts))
+        weights, places = tf.where(needed > taps, 1 / taps, overlaps / step), tf.cast(places, tf.int32)
+        inside = tf.maximum(tf.minimum(places, last), 0)
+        weights = weights if extend else weights * tf.cast(tf.equal(inside, places), tf.float32)
+        pixels = tf.cast(tf.gather(frame.pixels, inside[1][:, None] * frame.size[0] + inside[0]), tf.float32)
+        return tap + 1, total + pixels * (weights[1][:, None, None] * weights[0][:, None])
 
-    total = tf.while_loop(lambda tap, _: tap < taps * taps, add, add(0, 0.0))[1][..., :3]
-    weight = 1 / tf.cast(taps * taps, tf.float32)
-    if extend:
-        return total * weight
-    across, down = tf.unstack(tf.cast((places(0.5) >= 0) & (places(0.5) <= last), tf.float32))
-    return total * (down[:, None, None] * weight * across[:, None])
+    return tf.round(tf.while_loop(lambda tap, _: tap < taps * taps, add, add(0.0, 0.0))[1][..., :3])
 
 
 class Similarity(NamedTuple):
@@ -76,10 +78,15 @@ class Similarity(NamedTuple):
 
 def cut(frame: Frame, fit: Similarity, side: int, most_taps: int, extend: bool) -> Tensor:
     """As `runtime.alignment.cut` does: a large face is averaged down, and then warped. Returns (1, side, side, 3)."""
-    step = tf.maximum(1 / (WIDEST_STEP * fit.scale), 1)
+    corners = fit.back([[x, y] for x in (-2, side + 1) for y in (-2, side + 1)])
+    least, size = tf.reduce_min(corners, 0), tf.cast(frame.size, tf.float32)
+    # The same grid as there: a look at a face is sensitive even to that.
+    start, end = (tf.floor(tf.minimum(tf.nn.relu(x), size)) for x in (least, tf.reduce_max(corners, 0) + 1))
+    span, scale = tf.maximum(end - start, 1), tf.minimum(WIDEST_STEP * fit.scale, 1)
+    step = span / tf.math.ceil(span * scale)
+    corner = start - tf.math.ceil((start - least) / step) * step
     # Room for the crop at any angle.
-    reach = math.ceil(side * WIDEST_STEP * math.sqrt(2)) + 6
-    corner = tf.floor(fit.back([[side / 2, side / 2]])[0] - reach * step / 2)
+    reach = math.ceil((side + 3) * WIDEST_STEP * math.sqrt(2)) + 6
     region = resample(frame, corner, step, reach, most_taps, extend)
     origin, right, below = tf.unstack((fit.back([[0, 0], [side, 0], [0, side]]) + 0.5 - corner) / step - 0.5)
     matrix = tf.stack([(right - origin) / side, (below - origin) / side, origin], 1)

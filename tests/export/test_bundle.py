@@ -31,7 +31,7 @@ WORDS = {True: "same person", False: "different people", None: "cannot tell"}
 
 @pytest.mark.parametrize(
     ("zoom", "degrees", "shift", "error"),
-    [(1, 0, 90, 0.01), (0.6, 45, 90, 0.1), (1.1, -170, -20, 0.1), (3.3, 20, 150, 1)],
+    [(1, 0, 90, 0.01), (0.6, 45, 90, 0.1), (1.1, -170, -20, 0.1), (3.3, 20, 150, 0.3)],
 )
 @pytest.mark.parametrize("extend", [True, False])
 def test_the_graph_cuts_a_face_as_opencv_does(zoom, degrees, shift, error, extend):
