@@ -157,9 +157,7 @@ def load_views(path: Path, size: int) -> tuple[ViewSet, ViewSet]:
     """Returns (training, test), which share no identity. Data without a split gives a fifth to the test."""
     if (layout := layout_of(path)) == "faces":
         if size != FACE_SIZE:
-            raise InputError(
-                f"{path}: has no manifest.csv, so it is taken for aligned faces, which need image_size 112"
-            )
+            raise InputError(f"{path}: has no manifest.csv, so it is taken for faces, which need the recipe `faces`")
         faces = load_faces(path)
         return _parted(faces, _fifth_of(faces.images.people))
     root, pictures = _pictures(path, layout)
