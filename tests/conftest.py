@@ -1,6 +1,7 @@
 import itertools
 import logging
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -31,6 +32,14 @@ tf.config.set_logical_device_configuration(
 )
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Every network is exported in every form, but CI has time only for a cross-section."""
+    for item in items:
+        if re.fullmatch(r"test_(onnx|tensorrt_builds)\[iresnet18-.*|test_tensorrt_builds\[(mbf|views)-fp.*", item.name):
+            item.add_marker(pytest.mark.thorough)
 
 
 @pytest.fixture(autouse=True, scope="session")

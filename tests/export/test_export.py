@@ -35,6 +35,9 @@ VIEW_INPUTS = {
 COSINES = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.98}
 DECIBELS = {"fp32": 60, "fp16": 50, "int8": 30}
 
+# `mbf` has all its kinds of layer.
+MOBILEFACENET = pytest.param("mobilefacenet", marks=pytest.mark.thorough)
+
 needs_tensorrt = pytest.mark.skipif(
     not any(map(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx"))), reason="needs tensorrt or tensorrt-rtx"
 )
@@ -68,7 +71,7 @@ def settled(backbone):
     return model
 
 
-@pytest.fixture(scope="module", params=["edge", "mobilefacenet", "mbf", "iresnet18", "augmenter", "views"])
+@pytest.fixture(scope="module", params=["edge", MOBILEFACENET, "mbf", "iresnet18", "augmenter", "views"])
 def run(request, trained, run_with):
     if request.param == "views":
         yield request.getfixturevalue("view_run")
