@@ -10,6 +10,7 @@ import tfface
 from support import faces, plan_embedder
 from tfface.core.images import write_image
 from tfface.core.options import LoopOptions
+from tfface.core.runs import Run
 from tfface.data.camera import fit
 from tfface.runtime.camera import Camera
 from tfface.training.builds import build
@@ -50,7 +51,7 @@ def test_an_augmenter_stored_without_a_camera_has_none(trained, tmp_path):
     stored = json.loads((run / "run.json").read_text())
     del stored["settings"]["fit_camera"]
     (run / "run.json").write_text(json.dumps(stored))
-    assert tfface.Run(run).settings()["fit_camera"] is False
+    assert Run(run).settings()["fit_camera"] is False
     assert json.loads((run / "model.json").read_text())["format_version"] == 1
 
 
