@@ -38,6 +38,7 @@ _HEADLINE = {
     "baseline": _BASELINE,
     "control": Row(_PAPER | {"handwritten": True}, None, None),
     "default": Row(),
+    "no_camera": Row(augmenter=Augmenter("augmenter_no_camera", {"fit_camera": False})),
     "finetune": Row(init="baseline"),
     "default_clean": Row(unlabeled="clean"),
 }
