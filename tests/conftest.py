@@ -36,9 +36,16 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Every network is exported in every form, but CI has time only for a cross-section."""
+    """Every network is tried in every form, but CI has time only for a cross-section."""
+    slow = [
+        r"test_(tflite|onnx|tensorrt_builds)\[iresnet18.*",
+        r"test_tensorrt_builds\[(mbf|views)-fp.*",
+        r"test_an_interrupted_run_resumes_to_the_same_weights\[views\]",
+        r"test_a_model_saves_and_loads\[mobilefacenet\]",
+        "test_the_compcars_discriminator_is_table_3",
+    ]
     for item in items:
-        if re.fullmatch(r"test_(onnx|tensorrt_builds)\[iresnet18-.*|test_tensorrt_builds\[(mbf|views)-fp.*", item.name):
+        if re.fullmatch("|".join(slow), item.name):
             item.add_marker(pytest.mark.thorough)
 
 
