@@ -12,7 +12,7 @@ from tfface.core.view_names import view_name
 from tfface.runtime.detector import Detector
 from tfface.runtime.engines.devices import Device
 from tfface.runtime.model import Images, Model, Result, Run, collect, normal_draws
-from tfface.runtime.pose import all_facing
+from tfface.runtime.pose import facing, yaw_in
 
 
 class ViewGenerator(Model):
@@ -49,11 +49,11 @@ class ViewGenerator(Model):
 
         def compute(run: Run, pixels: np.ndarray, places: Sequence[int]) -> np.ndarray:
             noise = np.array([noise_at(place) for place in places])
+            yaws = [yaw_in(self._detector, to_uint8(face)) for face in pixels] if self._detector else []
 
             def in_view(view: str, code: np.ndarray) -> np.ndarray:
-                faces = (
-                    all_facing(self._detector, pixels, np.full(len(pixels), float(view))) if self._detector else pixels
-                )
+                turned = [facing(pixels[row], yaw, float(view))[0] for row, yaw in enumerate(yaws)]
+                faces = np.array(turned) if turned else pixels
                 return to_uint8(run([faces, np.tile(code, (len(places), 1)), noise]))
 
             return np.stack(list(map(in_view, wanted, codes)), axis=1)

@@ -10,7 +10,7 @@ from tfface.core.options import NOISE_SIZE, ViewOptions
 from tfface.data.batches import transforms
 from tfface.data.batches.base import LABELED, Batch, Part, Shuffle, each_part
 from tfface.data.batches.turning import offsets_of, sources_of, turn
-from tfface.data.sources.views import YAWS, ViewSet
+from tfface.data.sources.views import YAWS, ViewSet, nearest_view
 from tfface.runtime.pose import facing
 
 _PAIR_CANDIDATES = 6
@@ -36,7 +36,7 @@ class ViewBatches:
     def _turned(self, face: np.ndarray, yaw: float, wanted: int, noise: float) -> tuple[np.ndarray, int, np.ndarray]:
         """A face as the generator will get it, its view, and where its pair's pixels come from."""
         face, yaw = facing(transforms.mirror(face, noise), -yaw if noise < 0.5 else yaw, YAWS[wanted])
-        return face, int(abs(np.subtract(YAWS, yaw)).argmin()), sources_of(yaw, YAWS[wanted])
+        return face, int(nearest_view(yaw)), sources_of(yaw, YAWS[wanted])
 
     def __call__(self, step: int, index: int) -> Batch:
         part, data, count = (Part(self._seed, step, index, self._parts), self._data, self._options.batch_size)

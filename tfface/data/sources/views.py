@@ -38,6 +38,10 @@ _MULTIPIE_NAME = re.compile(r"(\d{3})_\d\d_\d\d_(\d{3})_\d\d\.\w+")
 _LAST_MULTIPIE_TRAINING_SUBJECT = 200
 
 
+def nearest_view(yaws: np.ndarray | float) -> np.ndarray:
+    return abs(np.subtract.outer(yaws, YAWS)).argmin(-1).astype(np.int32)
+
+
 class Picture(NamedTuple):
     name: str
     identity: str
@@ -72,7 +76,7 @@ class ViewSet:
         if np.isnan(yaws).mean() > 0.5:
             raise InputError(f"{self.images.roots[0]}: most of its images show no face; other things need a manifest")
         yaws = np.nan_to_num(yaws)
-        return ViewSet(self.images, abs(yaws[:, None] - YAWS).argmin(1).astype(np.int32), self.view_names, yaws)
+        return ViewSet(self.images, nearest_view(yaws), self.view_names, yaws)
 
     def read_all(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The (pixels, identities, views) of the images that can be read."""

@@ -1,6 +1,5 @@
 """Runs a model in the library that its format needs. Each library is imported only when it is used."""
 
-from importlib.metadata import distributions
 from pathlib import Path
 
 from tfface.core.conventions import parse_input
@@ -56,6 +55,8 @@ def _open(path: Path, threads: int, input: str | None, device: Device = "cpu") -
 
 def _open_in_int8(path: Path, threads: int, input: str | None, device: Device) -> Engine | None:
     """None unless it is a pretrained model's file, for the CPU."""
+    from importlib.metadata import distributions
+
     is_for_gpu = device == "gpu" or (device == "auto" and any(distributions(name="onnxruntime-gpu")))
     if is_for_gpu or not (known := find_by_file(path)):
         return None
